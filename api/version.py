@@ -1,0 +1,3 @@
+"""The installed version."""
+
+full_version = "0.1.0"

@@ -1,0 +1,1 @@
+"""Primitives to fused, vectorised, threaded machine code."""
