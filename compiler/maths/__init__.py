@@ -1,0 +1,1 @@
+"""Vector emitters for elementary functions, half-precision conversions and random bits."""
