@@ -1,1 +1,1 @@
-"""twinstep."""
+"""dtypes, Tensor, the op registry, the IR and its builder, and the backward walk."""

@@ -1,1 +1,6 @@
-"""twinstep."""
+"""Composite rules, and the pass that rewrites composites into primitives."""
+
+from twinstep.prim import rules
+from twinstep.prim.decomposition import decompose
+
+__all__ = ["decompose", "rules"]

@@ -1,1 +1,1 @@
-"""twinstep."""
+"""The ops by family: each with its shape rule, NumPy kernel and gradient rule."""

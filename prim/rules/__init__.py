@@ -1,1 +1,7 @@
-"""twinstep."""
+"""The composite rules by family. Importing a family gives its ops their rules."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -1,0 +1,50 @@
+"""The Mode that computes each op at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from twinstep.framework.buffers import holds_alone
+from twinstep.framework.dtypes import Array
+from twinstep.framework.errors import op_error
+from twinstep.framework.mode import Mode
+from twinstep.framework.signature import Signature
+from twinstep.framework.tensor import Tensor, wrap
+from twinstep.framework.types import TensorType, type_of
+from twinstep.framework.variable import Var
+
+_SYMBOLIC = "a variable of a Program has no value in eager mode; fetch it with an Executor"
+
+
+class EagerMode(Mode):
+    """Runs NumPy kernels on small tensors and compiled ones on large tensors."""
+
+    def run(
+        self, signature: Signature, values: list[Any], overwrite: bool
+    ) -> tuple[Sequence[Any], Sequence[TensorType]]:
+        """Compute the call."""
+        op = signature.op
+        if Var in map(type, values):
+            raise op_error(RuntimeError, op.name, _SYMBOLIC, *signature.inputs)
+        kernel = None
+        if overwrite and op.in_place is not None:
+            kernel = functools.partial(op.in_place, **signature.attrs)
+        results = signature.run(values, kernel)
+        return results, list(map(type_of, results)) if op.dynamic else signature.outputs
+
+    def constant(self, array: Array) -> Tensor:
+        """Return a tensor that holds `array`."""
+        return wrap(array, type_of(array))
+
+    def read(self, tensor: Tensor) -> Array:
+        """Return the tensor's array."""
+        array: Array | Var = self.own(tensor)._data
+        if isinstance(array, Var):
+            raise op_error(RuntimeError, "read", _SYMBOLIC, tensor)
+        return array
+
+    def begin_write(self, tensor: Tensor) -> bool:
+        """Allow a buffer to be reused if nothing else holds it."""
+        return holds_alone(tensor)

@@ -1,0 +1,190 @@
+"""Reductions and scans. `axes` is a sorted tuple; over no elements each gives its identity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework import dtypes
+from twinstep.framework.dtypes import Array
+from twinstep.framework.gradient_rule import Rule
+from twinstep.framework.operands import astype, scalar
+from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops.checks import reduced, require_axis, require_dtype
+from twinstep.framework.ops.shape import broadcast_to, flip_axis, reshape
+from twinstep.framework.registry import Op, register_op
+from twinstep.framework.sizes import Shape, product
+from twinstep.framework.tensor import Tensor
+from twinstep.framework.types import TensorType
+
+Axes = tuple[int, ...]
+_BLOCK = 128
+
+
+def _reduction_type(kinds: str, allow_empty: bool = True) -> Callable[..., TensorType]:
+    def shape(x: TensorType, *, axes: Axes, keepdim: bool) -> TensorType:
+        require_dtype(kinds, x)
+        require_axis(x, *axes)
+        if not allow_empty and any(x.shape[axis] == 0 for axis in axes):
+            raise ValueError("there are no elements to choose from")
+        return x.like(reduced(x.shape, axes, keepdim))
+
+    return shape
+
+
+def spread(g: Tensor, shape: Shape, axes: Axes) -> Tensor:
+    """Broadcast the result of a reduction over `axes` back to the input's `shape`."""
+    if 0 < g.ndim < len(shape):
+        g = reshape(g, shape=reduced(shape, axes, True))
+    return broadcast_to(g, shape=shape)
+
+
+def blocked_sum(x: Array, *, axes: Axes, keepdim: bool) -> Any:
+    """Sum with an error that grows slowly. NumPy is pairwise only along contiguous memory."""
+    if x.size > _BLOCK and x.dtype.kind in "fc":
+        for axis in axes:
+            if x.strides[axis] == x.itemsize:
+                x = np.add.reduce(x, axis, keepdims=True)
+            while (count := x.shape[axis] // _BLOCK) > 1:
+                whole, rest = np.split(x, [count * _BLOCK], axis)
+                blocks = whole.reshape(*x.shape[:axis], count, _BLOCK, *x.shape[axis + 1 :])
+                x = np.concatenate([blocks.sum(axis + 1), rest.sum(axis, keepdims=True)], axis)
+            if len(axes) > 1:
+                x = np.add.reduce(x, axis, keepdims=True)
+    return np.add.reduce(x, axes, x.dtype, keepdims=keepdim)
+
+
+reduce_sum = register_op(
+    "reduce_sum",
+    _reduction_type("ifc"),
+    blocked_sum,
+    lambda g, types, axes: spread(g, types[0].shape, axes),
+    primitive=True,
+)
+
+
+def sum_over(x: Tensor, *axes: int) -> Tensor:
+    """Sum over `axes`, and keep them with size 1."""
+    return reduce_sum(x, axes=axes, keepdim=True)
+
+
+def _prod_grad(g: Tensor, x: Tensor, axes: Axes) -> Tensor:
+    """Multiply by the product of the other elements, without dividing by a zero."""
+    zero = x == 0
+    one = ew.number_like(x, 1)
+    nonzero = ew.where(zero, one, x)
+    others = reduce_prod(nonzero, axes=axes, keepdim=True) / nonzero
+    flags, zeros = astype(zero, dtypes.int64), ew.masked(zero, x)
+    count = sum_over(flags, *axes) - flags
+    # The product of the other zeros, written so that its own derivatives are right too.
+    single = sum_over(zeros, *axes) - zeros
+    pair = (single * single - (sum_over(zeros * zeros, *axes) - zeros * zeros)) * 0.5
+    factor = ew.where(count == 0, one, ew.where(count == 1, single, ew.masked(count == 2, pair)))
+    return spread(g, x._type.shape, axes) * others * factor
+
+
+reduce_prod: Op[Tensor] = register_op(
+    "reduce_prod",
+    _reduction_type("ifc"),
+    lambda x, *, axes, keepdim: np.multiply.reduce(x, axes, x.dtype, keepdims=keepdim),
+    _prod_grad,
+    primitive=True,
+    holomorphic=True,
+)
+
+
+def _extreme_grad(g: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
+    """Share the gradient evenly among the elements that reach the extreme."""
+    chosen = (x == spread(out, x._type.shape, axes)) | (x != x)
+    count = sum_over(astype(chosen, dtypes.common_dtype(x.dtype, dtypes.float32)), *axes)
+    return ew.masked(chosen, spread(g, x._type.shape, axes) / count)
+
+
+def _extreme(ufunc: np.ufunc) -> Rule:
+    def kernel(x: Array, *, axes: Axes, keepdim: bool) -> Any:
+        ends: tuple[Any, Any] = (-math.inf, math.inf) if x.dtype.kind == "f" else (False, True)
+        if x.dtype.kind in "iu":
+            ends = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return ufunc.reduce(x, axes, keepdims=keepdim, initial=ends[ufunc is np.minimum])
+
+    return kernel
+
+
+reduce_max = register_op(
+    "reduce_max", _reduction_type("bif"), _extreme(np.maximum), _extreme_grad, primitive=True
+)
+reduce_min = register_op(
+    "reduce_min", _reduction_type("bif"), _extreme(np.minimum), _extreme_grad, primitive=True
+)
+max_ = register_op(
+    "max",
+    _reduction_type("bif", allow_empty=False),
+    lambda x, *, axes, keepdim: x.max(axes, keepdims=keepdim),
+    _extreme_grad,
+)
+min_ = register_op(
+    "min",
+    _reduction_type("bif", allow_empty=False),
+    lambda x, *, axes, keepdim: x.min(axes, keepdims=keepdim),
+    _extreme_grad,
+)
+
+
+def _mean(x: Array, *, axes: Axes, keepdim: bool) -> Any:
+    count = math.prod(x.shape[axis] for axis in axes)
+    if x.dtype.kind in "fc":
+        return blocked_sum(x, axes=axes, keepdim=keepdim) / count
+    total = x.sum(axes, np.float64, keepdims=keepdim)
+    return ew.convert(np.asarray(total / count), dtype=dtypes.as_dtype(x.dtype))
+
+
+def _mean_grad(g: Tensor, types: tuple[TensorType], axes: Axes) -> Tensor:
+    shape = types[0].shape
+    wide = dtypes.common_dtype(g.dtype, dtypes.float32)
+    share = astype(g, wide) / scalar(product(shape[axis] for axis in axes), wide)
+    return spread(astype(share, g.dtype), shape, axes)
+
+
+mean = register_op("mean", _reduction_type("bifc"), _mean, _mean_grad)
+
+
+def _position_type(x: TensorType, *, axis: int, keepdim: bool) -> TensorType:
+    chosen = _reduction_type("bif", allow_empty=False)(x, axes=(axis,), keepdim=keepdim)
+    return chosen.like(dtype=dtypes.int64)
+
+
+argmax = register_op(
+    "argmax",
+    _position_type,
+    lambda x, *, axis, keepdim: x.argmax(axis, keepdims=keepdim),
+    primitive=True,
+)
+argmin = register_op(
+    "argmin",
+    _position_type,
+    lambda x, *, axis, keepdim: x.argmin(axis, keepdims=keepdim),
+    primitive=True,
+)
+
+
+def _scan_type(x: TensorType, *, axis: int) -> TensorType:
+    require_dtype("ifc", x)
+    require_axis(x, axis)
+    return x
+
+
+def _cumsum(x: Array, *, axis: int) -> Array:
+    # A running sum cannot be pairwise, so float32 runs in float64 to keep it from drifting.
+    return x.cumsum(axis, np.float64 if x.dtype == np.float32 else x.dtype).astype(x.dtype)
+
+
+cumsum: Op[Tensor] = register_op(
+    "cumsum",
+    _scan_type,
+    _cumsum,
+    lambda g, axis: flip_axis(cumsum(flip_axis(g, axis), axis=axis), axis),
+    primitive=True,
+)

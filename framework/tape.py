@@ -1,0 +1,72 @@
+"""The record of differentiable ops. Eager runs and Programs keep the same one."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twinstep.framework.signature import Signature
+    from twinstep.framework.tensor import Tensor
+
+_next_order = itertools.count().__next__
+
+
+class Node:
+    """One recorded call or, without a signature, a leaf or a plain link to its parent.
+
+    `parents` has a node for each tracked input. `inputs` and `outputs` hold the values that the
+    gradient rule reads, and `inputs` is None once a backward pass has freed them. `sink` is the
+    tensor whose `.grad` takes the gradient. A parent's `order` is always lower than its child's.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "hooks",
+        "inputs",
+        "order",
+        "outputs",
+        "parents",
+        "signature",
+        "sink",
+    )
+
+    def __init__(
+        self,
+        signature: Signature | None,
+        parents: Sequence[Node | None],
+        inputs: Sequence[Any] = (),
+        outputs: Sequence[Any] = (),
+    ) -> None:
+        self.signature = signature
+        self.parents = parents
+        self.inputs: Sequence[Any] | None = inputs
+        self.outputs = outputs
+        self.order = _next_order()
+        self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
+        self.sink: weakref.ref[Tensor] | None = None
+
+
+class Hub(Node):
+    """A recorded call with several outputs, each of which has a Port."""
+
+    __slots__ = ("ports",)
+    ports: dict[int, weakref.ref[Port]]
+
+    def port(self, position: int) -> Port:
+        """Return the node of one output."""
+        port = self.ports[position]() if position in self.ports else None
+        if port is None:
+            port = Port(None, (self,))
+            port.position = position
+            self.ports[position] = weakref.ref(port)
+        return port
+
+
+class Port(Node):
+    """One output of a Hub."""
+
+    __slots__ = ("position",)
+    position: int

@@ -1,0 +1,13 @@
+"""Rules for ops that rearrange elements."""
+
+import itertools
+
+from twinstep.framework.ops import shape
+from twinstep.framework.sizes import Shape
+from twinstep.framework.tensor import Tensor
+
+
+@shape.split.rule
+def _split(x: Tensor, *, sizes: Shape, axis: int) -> list[Tensor]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [shape.slice_axis(x, axis, *window) for window in zip(starts, sizes, strict=False)]
