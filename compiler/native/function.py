@@ -110,11 +110,9 @@ class Function:
 
     def __init__(
         self,
-        name: str = KERNEL_NAME,
         parameters: Sequence[str] = ("ptr", "i64", "i64"),
         returns: str = "i32",
     ) -> None:
-        self.name = name
         self.returns = returns
         self.parameters = [Value(type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.block = "entry"
@@ -146,7 +144,7 @@ class Function:
         """The finished module. Falling off the end returns zero."""
         parameters = ", ".join(map(str, self.parameters))
         attributes = 'nounwind "probe-stack"="inline-asm"'
-        header = f"define {self.returns} @{self.name}({parameters}) {attributes} {{\nentry:"
+        header = f"define {self.returns} @{KERNEL_NAME}({parameters}) {attributes} {{\nentry:"
         end = "ret void" if self.returns == "void" else f"ret {constant(self.returns, 0)}"
         return "\n".join([*self._declarations, header, *self._entry, *self._lines, end, "}\n"])
 
@@ -331,6 +329,22 @@ class Function:
         self.branch(self.compare("<", following[0], stop), body, done)
         self.start(done)
         loop.carried = self._join(after, before, carried, loop.carried)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """Repeat the body until it passes the yielded label to `leave_if`."""
+        body, after = self.fresh("again"), self.fresh("left")
+        self.jump(body)
+        self.start(body)
+        yield after
+        self.jump(body)
+        self.start(after)
+
+    def leave_if(self, condition: Value, label: str) -> None:
+        """Branch to `label` when `condition` holds, and otherwise go on."""
+        onward = self.fresh("stay")
+        self.branch(condition, label, onward)
+        self.start(onward)
 
     def _join(
         self, label: str, other_block: str, others: Sequence[Value], values: Sequence[Value]

@@ -1,17 +1,28 @@
 """Turn LLVM IR text into machine code in this process, through a memory and a disk cache."""
 
 import functools
+import hashlib
 import itertools
+import os
+import threading
 from dataclasses import dataclass
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from twinstep.compiler.native import disk_cache
 from twinstep.compiler.native.function import KERNEL_NAME
 from twinstep.compiler.native.target import Target, can_run, host, this_processor
 
-_CODEGEN_LEVEL = 2
+_MACHINE_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
 _KERNELS_KEPT = 2048
 _library_numbers = itertools.count()
+
+# A child forked while another thread is inside LLVM would find LLVM's lock held for ever.
+_loading = threading.RLock()
+os.register_at_fork(
+    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +38,13 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=_CODEGEN_LEVEL, reloc="pic", codemodel="small"
+        target.cpu, target.features, **_MACHINE_OPTIONS
     )
 
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    linker = llvm.create_lljit_compiler(_machine(this_processor()), use_jit_link=True)
-    return linker
+    return llvm.create_lljit_compiler(_machine(this_processor()), use_jit_link=True)
 
 
 def _parse(text: str, target: Target) -> llvm.ModuleRef:
@@ -58,12 +68,19 @@ def assembly(text: str, target: Target | None = None) -> str:
 
 
 @functools.lru_cache(maxsize=_KERNELS_KEPT)
-def load(text: str, target: Target | None = None, name: str = KERNEL_NAME) -> Kernel:
-    """The function `name` of a module. Equal texts compile once."""
+def load(text: str, target: Target | None = None) -> Kernel:
+    """The function of a module that `Function.text` wrote. Equal texts compile once."""
     target = target or host()
     if not can_run(target):
         raise ValueError(f"this processor cannot run code for {target.cpu} ({target.triple})")
-    code = compile_object(text, target)
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    library = builder.export_symbol(name).link(_linker(), f"library{next(_library_numbers)}")
-    return Kernel(library[name], library)
+    identity = f"{llvmlite.__version__} {_MACHINE_OPTIONS} {target}\n{text}"
+    key = hashlib.sha256(identity.encode()).hexdigest()
+    with _loading:
+        code = disk_cache.read(key)
+        if code is None:
+            code = compile_object(text, target)
+            disk_cache.write(key, code)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder.export_symbol(KERNEL_NAME)
+        library = builder.link(_linker(), f"library{next(_library_numbers)}")
+    return Kernel(library[KERNEL_NAME], library)

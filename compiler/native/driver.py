@@ -1,0 +1,169 @@
+"""Tables of kernel calls, and the one native function that runs them."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinstep.compiler.native.function import Function, Value, as_value, constant
+from twinstep.compiler.native.loader import Kernel, load
+from twinstep.compiler.native.pool import pool_address
+from twinstep.compiler.native.sharing import MOST_CHUNKS, Job, PoolEmitter, emit_chunk, emit_clock
+from twinstep.compiler.native.target import Target, host
+
+# Where CPython and NumPy keep the fields that the driver reads. C extensions inline the same.
+_TYPE_OFFSET = object.__basicsize__ - 8
+_DATA_OFFSET = object.__basicsize__
+_ITEMS_OFFSET = tuple.__basicsize__
+_LITERAL = -1
+_HEADER_WORDS = 4
+_CALL_WORDS = 4
+
+
+class Address(NamedTuple):
+    """An argument that points `offset` bytes into the run's array number `array`."""
+
+    array: int
+    offset: int = 0
+
+
+class Note(NamedTuple):
+    """What the profiler reports about a call: its work, its traffic and the user's lines."""
+
+    name: str
+    flops: int = 0
+    bytes: int = 0
+    lines: tuple[str, ...] = ()
+
+
+class Call(NamedTuple):
+    """A kernel over items `[0, items)`.
+
+    With a `chunk`, it is called once for each that many items, on any of the pool's threads. The
+    calls are the same whatever the thread count.
+    """
+
+    kernel: Kernel
+    args: Sequence[int | Address]
+    items: int
+    chunk: int = 0
+    note: Note | None = None
+
+
+# Open profilers. Each is given the notes of what ran and the nanoseconds that each took.
+observers: list[Callable[[Sequence[Note], NDArray[np.int64]], None]] = []
+
+
+class CallTable:
+    """A fixed sequence of calls that one native call runs. Threads may share a table."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.calls = tuple(calls)
+        self._threaded = any(0 < call.chunk < call.items for call in calls)
+        self._array_count = 1 + max(
+            (arg.array for call in calls for arg in call.args if isinstance(arg, Address)),
+            default=-1,
+        )
+        most_arguments = max((len(call.args) for call in calls), default=0)
+        words = [len(calls), most_arguments, self._array_count, id(np.ndarray)]
+        for call in calls:
+            if call.chunk and call.items > call.chunk * MOST_CHUNKS:
+                raise ValueError(f"{call.items} items make more than {MOST_CHUNKS} chunks")
+            chunk = call.chunk or max(call.items, 1)
+            words += (call.kernel.address, call.items, chunk, len(call.args))
+            for arg in call.args:
+                words += arg if isinstance(arg, Address) else (_LITERAL, arg)
+        self._words = np.array(words, np.int64)
+        self._address = self._words.ctypes.data
+        self._drive = _driver()
+
+    def run(self, arrays: Sequence[NDArray[Any]]) -> int:
+        """Run the calls in order, without the GIL. The caller vouches for the arrays' layouts.
+
+        Returns 0, or one more than the position of the call whose check failed and ended the run.
+        """
+        held = tuple(arrays)
+        if len(held) < self._array_count:
+            raise TypeError(f"this table needs {self._array_count} arrays, not {len(held)}")
+        pool = pool_address() if self._threaded else 0
+        if observers:
+            times = np.zeros(len(self.calls), np.int64)
+            status = self._drive(self._address, id(held), pool, times.ctypes.data)
+            for observe in tuple(observers):
+                observe(self._notes, times)
+        else:
+            status = self._drive(self._address, id(held), pool, 0)
+        if status < 0:
+            kind = type(held[~status]).__name__
+            raise TypeError(f"array {~status} must be a plain numpy.ndarray, not {kind}")
+        return status
+
+    @functools.cached_property
+    def _notes(self) -> tuple[Note, ...]:
+        return tuple(call.note or Note("kernel") for call in self.calls)
+
+
+@functools.cache
+def _driver() -> Callable[[int, int, int, int], int]:
+    kernel = load(driver_text(host()))
+    drive = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(kernel.address)
+    vars(drive)["kernel"] = kernel  # Keeps the code loaded.
+    return drive
+
+
+def driver_text(target: Target) -> str:
+    """The module of `i64 drive(table, tuple of arrays, pool or null, times or null)`."""
+    f = Function(("ptr",) * 4, "i64")
+    table, held, pool, times = f.parameters
+    call_count, most_arguments, array_count, array_type = _words(f, table, _HEADER_WORDS)
+
+    def field(array: Value, offset: int) -> Value:
+        slot = f.offset(f.offset(held, "i8", _ITEMS_OFFSET), "ptr", array)
+        return f.load("i64", f.offset(f.load("ptr", slot), "i8", offset))
+
+    with f.loop(0, array_count) as array:
+        wrong = f.compare("!=", field(array.index, _TYPE_OFFSET), array_type)
+        f.return_if(wrong, f.sub(-1, array.index))
+
+    arguments = f.emit("ptr", f"alloca i64, {most_arguments}, align 64")
+    timed = f.compare("!=", times, Value("ptr", "null"))
+    with f.loop(0, call_count, carried=[f.offset(table, "i64", _HEADER_WORDS)]) as call:
+        kernel, items, chunk, argument_count = _words(f, call.carried[0], _CALL_WORDS)
+        first_pair = f.offset(call.carried[0], "i64", _CALL_WORDS)
+        with f.loop(0, argument_count, carried=[first_pair]) as argument:
+            number, offset = _words(f, argument.carried[0], 2)
+            with f.when(f.compare("!=", number, _LITERAL), [offset]) as word:
+                word[0] = f.add(field(number, _DATA_OFFSET), offset)
+            f.store(word[0], f.offset(arguments, "i64", argument.index))
+            argument.carried = [f.offset(argument.carried[0], "i64", 2)]
+        call.carried = argument.carried
+
+        with f.when(timed, [as_value(0)]) as began:
+            began[0] = emit_clock(f)
+        job = Job(kernel, f.convert("ptrtoint", arguments, "i64"), items, chunk)
+        failed = _emit_job(f, job, pool, target)
+        with f.when(timed):
+            f.store(f.sub(emit_clock(f), began[0]), f.offset(times, "i64", call.index))
+        f.return_if(failed, f.add(call.index, 1))
+    return f.text()
+
+
+def _emit_job(f: Function, job: Job, pool: Value, target: Target) -> Value:
+    """Share the job if it has several chunks and the pool is free; else run its chunks here."""
+    emitter = PoolEmitter(f, pool, target)
+    no = constant("i1", 0)
+    has_pool = f.compare("!=", pool, Value("ptr", "null"))
+    with f.when(f.binary("and", has_pool, f.compare("<", job.chunk, job.items)), [no]) as taken:
+        taken[0] = emitter.try_to_take()
+    with f.when(taken[0], [no]) as failed:
+        failed[0] = emitter.share(job)
+    with f.loop(0, f.select(taken[0], 0, job.items), job.chunk, failed) as alone:
+        alone.carried = [f.binary("or", alone.carried[0], emit_chunk(f, job, alone.index))]
+    return alone.carried[0]
+
+
+def _words(f: Function, address: Value, count: int) -> list[Value]:
+    return [f.load("i64", f.offset(address, "i64", position)) for position in range(count)]
