@@ -1,34 +1,63 @@
 """A deep-learning framework with PaddlePaddle's API: eager, static, compiled and checked."""
+# ruff: noqa: F401, F403
 
 import importlib
 import importlib.util
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 from typing import Any
 
-from twinstep import eager, prim, static
-from twinstep.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
-from twinstep.framework.dtypes import DType as dtype
-from twinstep.framework.dtypes import (
-    bfloat16,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-)
-from twinstep.framework.dtypes import bool_ as bool
-from twinstep.framework.registry import register_op
-from twinstep.framework.tensor import Size, Tensor
-from twinstep.static.building import disable_static, enable_static, in_dynamic_mode
-from twinstep.version import full_version as __version__
+from twinstep import eager, prim, static, tensor_methods
+from twinstep.autograd import enable_grad as enable_grad
+from twinstep.autograd import grad as grad
+from twinstep.autograd import is_grad_enabled as is_grad_enabled
+from twinstep.autograd import no_grad as no_grad
+from twinstep.autograd import set_grad_enabled as set_grad_enabled
+from twinstep.framework import dtypes as _dtypes
+from twinstep.framework.registry import register_op as register_op
+from twinstep.framework.tensor import Size as Size
+from twinstep.framework.tensor import Tensor as Tensor
+from twinstep.static.building import disable_static as disable_static
+from twinstep.static.building import enable_static as enable_static
+from twinstep.static.building import in_dynamic_mode as in_dynamic_mode
+from twinstep.tensor import *
+from twinstep.version import full_version
+
+__version__ = full_version
+newaxis = None
+
+dtype = _dtypes.DType
+bool = _dtypes.bool_
+uint8 = _dtypes.uint8
+int8 = _dtypes.int8
+int16 = _dtypes.int16
+int32 = _dtypes.int32
+int64 = long = _dtypes.int64
+float16 = half = _dtypes.float16
+bfloat16 = _dtypes.bfloat16
+float32 = float = _dtypes.float32
+float64 = double = _dtypes.float64
+complex64 = cfloat = _dtypes.complex64
+complex128 = cdouble = _dtypes.complex128
+
+# Names whose modules load on first use, which keeps `import twinstep` quick.
+_LAZY = {
+    "nn": "ParamAttr create_parameter",
+    "serialization": "save load",
+    "device": "CPUPlace CUDAPlace set_device get_device from_dlpack is_compiled_with_cuda",
+    "distributed": "DataParallel",
+    "summary": "summary",
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    """Import a submodule, such as `nn` or `check`, on first use."""
+    """Import a submodule, such as `nn` or `check`, or a name of one, on first use."""
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
     if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}") is not None:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"twinstep does not provide {name!r}")

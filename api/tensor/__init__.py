@@ -1,0 +1,19 @@
+"""The tensor functions, which are also names of `twinstep` and, most of them, methods."""
+# ruff: noqa: F403
+
+from typing import TYPE_CHECKING
+
+from twinstep.tensor.attribute import *
+from twinstep.tensor.creation import *
+from twinstep.tensor.in_place import *
+from twinstep.tensor.indexing import *
+from twinstep.tensor.joining import *
+from twinstep.tensor.logic import *
+from twinstep.tensor.manipulation import *
+from twinstep.tensor.math import *
+from twinstep.tensor.products import *
+from twinstep.tensor.random import *
+from twinstep.tensor.reduction import *
+
+if not TYPE_CHECKING:  # which reads the imports above; without this, `*` would give the submodules
+    __all__ = [name for name, value in globals().items() if callable(value)]
