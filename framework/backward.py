@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from twinstep.framework.context import context, using
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import astype
 from twinstep.framework.ops import complex as complex_ops
@@ -14,17 +15,28 @@ from twinstep.framework.ops.elementwise import add
 from twinstep.framework.ops.shape import reshape, sum_to
 from twinstep.framework.signature import Signature
 from twinstep.framework.sizes import shapes_differ
-from twinstep.framework.tape import Hub, Node, Port
+from twinstep.framework.tape import Hub, Node, Port, Region
 from twinstep.framework.tensor import Grad, Tensor, snapshot, wrap
 from twinstep.framework.types import TensorType
 
 Seeds = Sequence[tuple[Node | None, Tensor]]
 
 
+class AfterBackward:
+    """A hook that leaves gradients alone, and acts once after all `.grad`s have been filled."""
+
+    def __call__(self, grad: Tensor) -> None:
+        """Do nothing yet."""
+
+    def finish(self) -> None:
+        """Act on the gradients."""
+        raise NotImplementedError
+
+
 def accumulate(seeds: Seeds, *, retain: bool = False, create_graph: bool = False) -> None:
     """Add to the `.grad` of every leaf that the seeded nodes depend on."""
     found = walk(seeds, None, retain=retain, create_graph=create_graph)
-    with using(recording=create_graph):
+    with using(recording=create_graph, autocast=None):
         for node, grad in found.items():
             if node.sink is not None and (tensor := node.sink()) is not None:
                 own = context.mode.own(tensor)
@@ -32,6 +44,9 @@ def accumulate(seeds: Seeds, *, retain: bool = False, create_graph: bool = False
                     own._grad = snapshot(grad, tracked=create_graph)
                 else:
                     own._grad = add(own._grad, grad)
+        hooks = (hook for node in found if node.hooks for hook in node.hooks.values())
+        for hook in dict.fromkeys(hook for hook in hooks if isinstance(hook, AfterBackward)):
+            hook.finish()
 
 
 def walk(
@@ -54,7 +69,7 @@ def walk(
         if grad is not None and node is not None and node in useful:
             pending[node] = add(pending[node], grad) if node in pending else grad
 
-    with using(recording=create_graph):
+    with using(recording=create_graph, autocast=None):
         for seeded, seed in seeds:
             deliver(seeded, seed)
         for node in reversed(useful):
@@ -65,17 +80,20 @@ def walk(
             if node.sink is not None if targets is None else node in targets:
                 found[node] = grad
             needs = [parent in useful for parent in node.parents]
-            if node.signature is not None and (any(needs) or node.inputs is None):
-                if targets is None or any(needs):
-                    grads = _input_grads(node, node.signature, grad, needs)
-                    for parent, share in zip(node.parents, grads, strict=True):
-                        deliver(parent, share)
+            if not any(needs):
+                continue
+            if isinstance(node, Port):
+                pending.setdefault(node.parents[0], {})[node.position] = grad  # type: ignore[arg-type]
+                continue
+            shares: Sequence[Tensor | None] = [grad]
+            if isinstance(node, Region):
+                shares = node.pull(grad, needs, retain)
+            elif node.signature is not None:
+                shares = _input_grads(node, node.signature, grad, needs)
                 if not retain:
                     node.inputs, node.outputs = None, ()
-            elif any(needs) and isinstance(node, Port):
-                pending.setdefault(node.parents[0], {})[node.position] = grad  # type: ignore[arg-type]
-            elif any(needs):
-                deliver(node.parents[0], grad)
+            for parent, share in zip(node.parents, shares, strict=True):
+                deliver(parent, share)
     return found
 
 
@@ -197,7 +215,7 @@ def pull_back(
 
 
 def _fit(grad: Tensor, type: TensorType, op: str, broadcast: bool = False) -> Tensor:
-    """Give a gradient exactly its input's shape and dtype."""
+    """Give a gradient exactly its input's shape, dtype and device."""
     if not isinstance(grad, Tensor):
         raise op_error(TypeError, op, f"a gradient must be a Tensor, not {grad.__class__.__name__}")
     if grad._type is type:
@@ -208,4 +226,4 @@ def _fit(grad: Tensor, type: TensorType, op: str, broadcast: bool = False) -> Te
         raise op_error(ValueError, op, f"the gradient is {grad._type}, but its input is {type}")
     if grad._type.shape != type.shape:
         grad = reshape(grad, shape=type.shape)
-    return astype(grad, type.dtype)
+    return on_device(astype(grad, type.dtype), type.device)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from twinstep.framework.mode import Mode
+    from twinstep.framework.registry import Op
+    from twinstep.framework.tensor import Tensor
 
 
 class Context(threading.local):
@@ -19,29 +20,46 @@ class Context(threading.local):
     mode: Mode
     recording = True
     line: str | None = None
+    device = "cpu"
+    autocast: Callable[[Op[Any], Sequence[Tensor]], Sequence[Tensor]] | None = None
 
 
 context = Context()
 
 
-@contextmanager
-def using(**settings: object) -> Iterator[None]:
+class using:
     """Change attributes of this thread's `context` for the length of a `with` block."""
-    before = {name: getattr(context, name) for name in settings}
-    try:
-        vars(context).update(settings)
-        yield
-    finally:
-        vars(context).update(before)
+
+    __slots__ = ("_settings",)
+
+    def __init__(self, **settings: object) -> None:
+        self._settings = settings
+
+    def _swap(self, *_: object) -> None:
+        settings = self._settings
+        for name, value in settings.items():
+            settings[name] = getattr(context, name)
+            setattr(context, name, value)
+
+    __enter__ = __exit__ = _swap
+
+
+def _is_own(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("twinstep", "contextlib")
+
+
+def own_frames() -> Iterator[FrameType]:
+    """Yield twinstep's frames from the caller outwards, as far as the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _is_own(frame):
+        yield frame
+        frame = frame.f_back
 
 
 def user_line() -> str:
     """Return `file:line` of the user's code that led here, or of the op being replayed."""
     if context.line is not None:
         return context.line
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("twinstep", "contextlib"):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return "<unknown>"
+    *_, outermost = own_frames()
+    frame = outermost.f_back
+    return "<unknown>" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -140,9 +140,34 @@ def _merge_picks(
     return _Selection(steps, (*before, *index._type.shape, *after), index, axis)
 
 
+_KEYS_KEPT = 4096
+_known_steps: dict[object, list[Step]] = {}
+_PLAIN = {int, type(None)}
+
+
+def _plain(key: Any) -> tuple[Any, ...] | None:
+    """Return a key of Python integers and slices in hashable form, and any other as None."""
+    parts = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = (item.start, item.stop, item.step)
+            if not _PLAIN.issuperset(map(type, item)):
+                return None
+        elif type(item) not in _PLAIN and item is not ...:
+            return None
+        parts.append(item)
+    return tuple(parts)
+
+
 def get_item(x: Tensor, key: Any) -> Tensor:
     """Return `x[key]`: a view, unless the key holds a list, an array or a tensor."""
+    if (plain := _plain(key)) is not None and (steps := _known_steps.get((x._type, plain))):
+        return view_of(x, *steps)
     steps, _, index, axis = _select(x, _items(x, key))
+    if plain is not None:
+        if len(_known_steps) >= _KEYS_KEPT:
+            _known_steps.clear()
+        _known_steps[x._type, plain] = steps
     if index is None:
         return view_of(x, *steps)
     return index_ops.take(follow(x, steps), index, axis=axis)

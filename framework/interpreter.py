@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from twinstep.framework.context import using
+from twinstep.framework.devices.backend import type_of_value
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Instruction, Program
 from twinstep.framework.passes import bind_inputs, bound_attrs
 from twinstep.framework.sizes import Bindings, bind_shape
-from twinstep.framework.types import type_of
 from twinstep.framework.variable import Var
 
 Watch: TypeAlias = Callable[[Instruction, Sequence[Array], Sequence[Array]], None]
@@ -25,17 +25,18 @@ def run_instruction(
     `bindings` has the sizes known so far, and gains those that depend on the data.
     """
     bindings = {} if bindings is None else bindings
-    with using(line=instruction.line):
+    with using(line=instruction.line, autocast=None):
         attrs = bound_attrs(instruction, bindings)
-        results = instruction.op.signature(list(map(type_of, arrays)), attrs).run(arrays)
+        results = instruction.op.signature(list(map(type_of_value, arrays)), attrs).run(arrays)
         for var, result in zip(instruction.outputs, results, strict=True):
-            declared = var.type
-            if result.dtype != declared.dtype.numpy or not bind_shape(
-                declared.shape, result.shape, bindings
+            declared, real = var.type, type_of_value(result)
+            if real.dtype is not declared.dtype or not bind_shape(
+                declared.shape, real.shape, bindings
             ):
-                gave = f"{result.dtype}{list(result.shape)}"
-                problem = f"the kernel gave {gave}, but the Program declares {declared}"
-                raise op_error(ValueError, instruction.op.name, problem, *map(type_of, arrays))
+                problem = f"the kernel gave {real}, but the Program declares {declared}"
+                raise op_error(
+                    ValueError, instruction.op.name, problem, *map(type_of_value, arrays)
+                )
     return results
 
 
@@ -44,7 +45,7 @@ def interpret(program: Program, arrays: Sequence[Array], watch: Watch | None = N
 
     `watch` sees each instruction with its inputs and results.
     """
-    bindings = bind_inputs(program, list(map(type_of, arrays)))
+    bindings = bind_inputs(program, list(map(type_of_value, arrays)))
     values = dict(zip(program.inputs, arrays, strict=True))
     last_use: dict[Var, Instruction | None] = {
         var: call for call in program.instructions for var in (*call.outputs, *call.inputs)

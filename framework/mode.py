@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from twinstep.framework.context import Context, context
+from twinstep.framework.context import Context, context, using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.registry import OPS, Op
 from twinstep.framework.signature import Signature
-from twinstep.framework.sizes import Shape
+from twinstep.framework.sizes import Extent, Shape
 from twinstep.framework.tape import Hub, Node
 from twinstep.framework.tensor import Tensor, wrap
-from twinstep.framework.types import TensorType
+from twinstep.framework.types import CPU, TensorType
 from twinstep.framework.variable import Var
 
 T = TypeVar("T", bound=Tensor)
@@ -44,9 +44,13 @@ class Mode(ABC):
         """Return the elements of an integer tensor that is used as a shape."""
         return tuple(self.read(tensor).ravel().tolist())
 
+    def resolve(self, size: Extent) -> Extent:
+        """Return the value of a size if this mode can find it, and else the size as it is."""
+        return size
+
     def can_read(self, tensor: Tensor) -> bool:
         """Tell whether `read` would succeed."""
-        return isinstance(self.own(tensor)._data, np.ndarray)
+        return not isinstance(self.own(tensor)._data, Var)
 
     def own(self, tensor: Tensor) -> Tensor:
         """Return the up-to-date handle that stands for `tensor` in this mode."""
@@ -81,12 +85,17 @@ class Mode(ABC):
     def zeros(self, type: TensorType) -> Tensor:
         """Return zeros that take no memory."""
         zero = self.constant(np.zeros((), type.dtype.numpy))
+        if type.device != CPU:
+            zero = self.apply(OPS["transfer"], (zero,), {"device": type.device})
         return self.apply(OPS["broadcast_to"], (zero,), {"shape": type.shape})  # type: ignore[no-any-return]
 
     def apply(
         self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
     ) -> Any:
         """Call `op`, and record the call if an input is tracked."""
+        if (autocast := context.autocast) is not None:
+            with using(autocast=None):  # the op's own rules keep their dtypes
+                return self.apply(op, autocast(op, tensors), attrs, overwrite)
         values, types, parents = [], [], []
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
@@ -116,7 +125,7 @@ def record(
     signature: Signature, parents: list[Node | None], values: list[Any], results: Sequence[Any]
 ) -> Node:
     """Return the tape's node for a call, keeping only the values that its gradient reads."""
-    unread, reads_output = signature.unread(tuple(map(bool, parents)))
+    unread, reads_output = signature.saves[tuple(map(bool, parents))]
     for position in unread:
         values[position] = None
     if signature.single:

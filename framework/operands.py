@@ -10,6 +10,7 @@ import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.context import context
+from twinstep.framework.devices.placement import placed
 from twinstep.framework.dtypes import Array, DType, DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.ops.elementwise import cast, convert
@@ -74,11 +75,11 @@ def _holds_tensors(value: Any) -> bool:
 def as_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Return `value` as a tensor: the same handle if it is one already, in the right dtype."""
     if isinstance(value, Dim):
-        value = size_value(value=value)
+        value = placed(size_value(value=value))
     if isinstance(value, Tensor):
         return value if dtype is None else astype(value, dtype)
     if not _holds_tensors(value):
-        return context.mode.constant(as_array(value, dtype))
+        return placed(context.mode.constant(as_array(value, dtype)))
     parts = [as_tensor(item, dtype) for item in value]
     common = functools.reduce(dtypes.common_dtype, [part.dtype for part in parts])
     return concat(*(reshape(astype(x, common), shape=(1, *x._type.shape)) for x in parts), axis=0)
@@ -93,7 +94,7 @@ def scalar(value: complex | Dim, dtype: DType) -> Tensor:
 
 def full(shape: Shape, value: complex | Dim, dtype: DType) -> Tensor:
     """Return a tensor filled with `value`, which takes no memory until it is written to."""
-    return broadcast_to(scalar(value, dtype), shape=shape)
+    return broadcast_to(placed(scalar(value, dtype)), shape=shape)
 
 
 def full_like(x: Tensor, value: complex) -> Tensor:

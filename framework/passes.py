@@ -65,7 +65,7 @@ def inline(program: Program, inputs: Sequence[Tensor], rewrite: Rewrite = keep) 
     values = Replayed(zip(program.inputs, inputs, strict=True))
     for instruction in program.instructions:
         operands = [values[var] for var in instruction.inputs]
-        with using(line=instruction.line), _role(instruction):
+        with using(line=instruction.line, autocast=None), _role(instruction):
             result = rewrite(instruction.op, operands, bound_attrs(instruction, bindings))
         results = [result] if isinstance(result, Tensor) else result
         for var, tensor in zip(instruction.outputs, results, strict=True):

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.context import context
+from twinstep.framework.devices.placement import placed
 from twinstep.framework.dtypes import Array, DType
 from twinstep.framework.operands import astype
 from twinstep.framework.ops.random import random_bits
@@ -46,7 +47,7 @@ def next_key() -> Tensor:
     with _drawing:
         key = snapshot(state)
         assign(state, key + context.mode.constant(np.array([0, 1], np.int64)))
-    return key
+    return placed(key)
 
 
 def uniform(shape: Shape, dtype: DType) -> Tensor:

@@ -28,6 +28,7 @@ class Traits(TypedDict, total=False):
     holomorphic: for complex values the walk conjugates around its gradient rule.
     dynamic: its output sizes depend on the data; the shape rule gives new symbols for them.
     effectful: passes must not drop, merge or reorder it.
+    portable: its kernel takes values on any device, and its shape rule states the devices.
     in_place: a kernel that may overwrite the first input, which the gradient must not read.
     settle: a rule that replaces the op once its sizes are known.
     for_test: a rule that replaces the op in `Program.clone(for_test=True)`.
@@ -39,6 +40,7 @@ class Traits(TypedDict, total=False):
     holomorphic: bool
     dynamic: bool
     effectful: bool
+    portable: bool
     in_place: Rule
     settle: Rule
     for_test: Rule
@@ -74,9 +76,11 @@ class Op(Generic[R]):
         self.holomorphic = traits.get("holomorphic", False)
         self.dynamic = traits.get("dynamic", False)
         self.effectful = traits.get("effectful", False)
+        self.portable = traits.get("portable", False)
         self.in_place = traits.get("in_place")
         self.settle = traits.get("settle")
         self.for_test = traits.get("for_test")
+        self.fallback: Rule | None = None  # the rule for back ends that lack this primitive
         self.signatures: dict[object, Signature] = {}
 
     @property

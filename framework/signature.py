@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from twinstep.framework.context import Context, context, using
+from twinstep.framework.devices.backend import DeviceArray, device_kernel, opened
 from twinstep.framework.dtypes import Array, float32
 from twinstep.framework.errors import attributed
 from twinstep.framework.sizes import shapes_differ
@@ -25,13 +26,26 @@ quiet = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
 
 
+class _Saves(dict[tuple[bool, ...], tuple[list[int], bool]]):
+    """For each choice of tracked inputs: those that no gradient reads, and if the output is read."""
+
+    def __init__(self, op: Op[Any]) -> None:
+        self._op = op
+
+    def __missing__(self, needs: tuple[bool, ...]) -> tuple[list[int], bool]:
+        every = range(len(needs))
+        read, reads_output = self._op.grad.reads(needs) if self._op.grad else (every, False)
+        self[needs] = [at for at in every if at not in read], reads_output
+        return self[needs]
+
+
 class Signature:
     """An op with its input types, attributes and output types."""
 
     def __init__(self, op: Op[Any], inputs: tuple[TensorType, ...], attrs: dict[str, Any]) -> None:
         self.op, self.inputs, self.attrs = op, inputs, attrs
         try:
-            self.device = _common_device(inputs)
+            self.device = CPU if op.portable else _common_device(inputs)
             result = op.shape(*inputs, **attrs) if op.shape else self._types_by_rule()
             self.single = isinstance(result, TensorType)
             outputs = [result] if self.single else result
@@ -39,11 +53,13 @@ class Signature:
                 raise TypeError("the shape rule must return a type, such as x.like(shape, dtype)")
         except Exception as error:
             raise self.blame(error) from None
-        self.outputs = tuple(tensor_type(out.shape, out.dtype, self.device) for out in outputs)
+        self.outputs: tuple[TensorType, ...] = tuple(outputs)
+        if self.device != CPU:
+            self.outputs = tuple(tensor_type(out.shape, out.dtype, self.device) for out in outputs)
         self.differentiable = any(out.dtype.differentiable for out in self.outputs)
         self.widens = not op.moves and any(operand.dtype.is_half for operand in inputs)
-        self.unread = functools.cache(self._unread)
-        self.eager_kernel: Callable[..., Any] | None = None
+        self.saves = _Saves(op)
+        self.quick_kernel: Callable[..., Any] | None = None  # eager's, once it has proved plain
 
     def blame(self, error: Exception) -> Exception:
         """Return `error` with this call and the user's line named in it."""
@@ -59,19 +75,13 @@ class Signature:
             result = self.op.composite(*map(builder.add_input, self.inputs), **self.attrs)
         return result._type if isinstance(result, Tensor) else [out._type for out in result]
 
-    def _unread(self, needs: tuple[bool, ...]) -> tuple[list[int], bool]:
-        """Return the inputs that these gradients do not read, and whether they read the output."""
-        if self.op.grad is None:
-            return [], False
-        read, reads_output = self.op.grad.reads(needs)
-        return [at for at in range(len(needs)) if at not in read], reads_output
-
     def expand(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Apply the composite rule in the current mode. Half-precision inputs are widened."""
-        assert self.op.composite is not None
+        rule = self.op.composite or self.op.fallback
+        assert rule is not None
         if self.widens:
             tensors = [x.astype(float32) if x.dtype.is_half else x for x in tensors]
-        result = self.op.composite(*tensors, **self.attrs)
+        result = rule(*tensors, **self.attrs)
         results = [result] if isinstance(result, Tensor) else list(result)
         if self.widens:
             pairs = zip(results, self.outputs, strict=True)
@@ -82,12 +92,21 @@ class Signature:
     @functools.cached_property
     def kernel(self) -> Callable[..., Any]:
         """The reference kernel: arrays in, and an array (or scalar) or a sequence of them out."""
-        kernel = self.op.kernels.get(self.device)
+        op = self.op
+        kernel = (
+            op.kernels.get(CPU) if self.device == CPU else opened[self.device].kernels.get(op.name)
+        )
         if kernel is None:
+            if op.composite is None and op.fallback is None:
+                raise NotImplementedError(
+                    f"{self.device} has no kernel for it; move the inputs to the CPU"
+                )
             return self._run_rule
         if self.attrs:
             kernel = functools.partial(kernel, **self.attrs)
-        if self.widens or not self.op.builtin:
+        if self.device != CPU:
+            return device_kernel(kernel, self.device, self.outputs, self.single, self.widens)
+        if self.widens or not op.builtin:
             return functools.partial(self._run_guarded, kernel)
         return kernel
 
@@ -130,7 +149,8 @@ class Signature:
             result = quiet.copy().run(kernel or self.kernel, *arrays)
         except Exception as error:
             raise self.blame(error) from None
-        return [np.asarray(result)] if self.single else list(map(np.asarray, result))
+        results = [result] if self.single else result
+        return [out if type(out) is DeviceArray else np.asarray(out) for out in results]  # type: ignore[misc]
 
 
 def _common_device(inputs: Sequence[TensorType]) -> str:

@@ -13,8 +13,9 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from twinstep.framework.context import context
 from twinstep.framework.errors import op_error
 
 Extent: TypeAlias = "int | Dim"
@@ -118,12 +119,31 @@ class Dim:
         (atoms, scale), *others = self.terms.items()
         return atoms[0] if len(atoms) == 1 and scale == 1 and not others else None
 
-    def _undecided(self, *_: object) -> NoReturn:
-        problem = "this size is unknown until the Program is fed, so Python cannot use its value"
-        raise op_error(ValueError, "shape", f"{problem}; twinstep.shape(x) gives it as a tensor")
+    def __index__(self) -> int:
+        value = context.mode.resolve(self)
+        if isinstance(value, Dim):
+            problem = (
+                "this size is unknown until the Program is fed, so Python cannot use its value"
+            )
+            raise op_error(
+                ValueError, "shape", f"{problem}; twinstep.shape(x) gives it as a tensor"
+            )
+        return value
 
-    __index__ = __int__ = __float__ = __bool__ = _undecided
-    __lt__ = __le__ = __gt__ = __ge__ = _undecided
+    def __bool__(self) -> bool:
+        return int(self) != 0
+
+    def __lt__(self, other: Any) -> Any:
+        return int(self) < other
+
+    def __le__(self, other: Any) -> Any:
+        return int(self) <= other
+
+    def __gt__(self, other: Any) -> Any:
+        return int(self) > other
+
+    def __ge__(self, other: Any) -> Any:
+        return int(self) >= other
 
     def __eq__(self, other: object) -> bool:
         return other is self or (type(other) is int and other == -1)

@@ -70,3 +70,15 @@ class Port(Node):
 
     __slots__ = ("position",)
     position: int
+
+
+class Region(Hub):
+    """Many recorded calls as one node, without a signature, which finds its own gradients."""
+
+    __slots__ = ()
+
+    def pull(
+        self, upstream: dict[int, Tensor], needs: Sequence[bool], retain: bool
+    ) -> Sequence[Tensor | None]:
+        """Return the parents' gradients, given those of some of the ports."""
+        raise NotImplementedError

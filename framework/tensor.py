@@ -18,7 +18,7 @@ from twinstep.framework.methods import TensorMethods
 from twinstep.framework.sizes import Dim, product
 from twinstep.framework.tape import Node
 from twinstep.framework.types import TensorType
-from twinstep.framework.variable import Var
+from twinstep.framework.variable import Handles, Var
 
 if TYPE_CHECKING:
     from twinstep.framework.views import View
@@ -89,7 +89,12 @@ class Tensor(TensorMethods):
     @property
     def shape(self) -> Size:
         """The size of each axis."""
-        return Size(self._type.shape)
+        shape = self._type.shape
+        return Size(
+            shape
+            if type(self._type.size) is int and self._type.size
+            else map(context.mode.resolve, shape)
+        )
 
     @property
     def dtype(self) -> DType:
@@ -104,9 +109,10 @@ class Tensor(TensorMethods):
     @property
     def size(self) -> Any:
         """The number of elements."""
-        if isinstance(self._type.size, Dim):
-            return self._type.size
-        count = _Count(self._type.size)
+        size = context.mode.resolve(self._type.size)
+        if isinstance(size, Dim):
+            return size
+        count = _Count(size)
         count.shape = self.shape
         return count
 
@@ -179,7 +185,7 @@ class Tensor(TensorMethods):
 
     def item(self, *index: int) -> Any:
         """Return the only element, or the one at `index`, as a Python number."""
-        if not index and self._type.size != 1:
+        if not index and context.mode.resolve(self._type.size) != 1:
             raise op_error(ValueError, "item", "the tensor must have exactly one element", self)
         return context.mode.read(self).item(*index)
 
@@ -236,6 +242,8 @@ def wrap(data: Any, type: TensorType, node: Node | None = None) -> Tensor:
     tensor._type = type
     tensor._node = node
     tensor._view = None
+    if data.__class__ is Var and data.owner.__class__ is Handles:
+        data.owner.append(weakref.ref(tensor))
     return tensor
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from twinstep.framework.dtypes import Array
 from twinstep.framework.types import TensorType
 
 _serial = itertools.count()
+
+
+class Handles(list[Any]):
+    """A Program key that gathers a weak reference to each handle on the Program's variables."""
 
 
 class Var:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from twinstep.framework.context import context, using
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.errors import op_error
 from twinstep.framework.ops import shape
 from twinstep.framework.ops.elementwise import cast
@@ -131,7 +132,7 @@ def assign(target: Tensor, value: Tensor, op: str = "assign") -> Tensor:
         raise op_error(ValueError, op, problem, target, value)
     if value._type.shape != declared.shape:
         value = shape.reshape(value, shape=declared.shape)
-    held = snapshot(value)
+    held = snapshot(on_device(value, declared.device))
     write(target, lambda old, overwrite: held, op=op)
     return target
 

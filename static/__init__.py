@@ -2,7 +2,8 @@
 
 from twinstep.framework.ir import Program
 from twinstep.framework.tensor import Tensor as Variable
-from twinstep.static.backward import append_backward, gradients
+from twinstep.optimizer.gradients import append_backward
+from twinstep.static.backward import gradients
 from twinstep.static.building import (
     data,
     default_main_program,

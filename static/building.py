@@ -108,7 +108,7 @@ def declared_type(shape: Sequence[Extent | None], dtype: DTypeLike | None, op: s
     if any(isinstance(size, int) and size < -1 for size in sizes):
         raise op_error(ValueError, op, f"shape {sizes} has a size below -1")
     sizes = [new_symbol() if isinstance(size, int) and size == -1 else size for size in sizes]
-    return tensor_type(sizes, dtype or dtypes.default.float)
+    return tensor_type(sizes, dtype or dtypes.default.float, context.device)
 
 
 def data(

@@ -11,6 +11,7 @@ import numpy as np
 
 from twinstep.framework.builder import Builder
 from twinstep.framework.context import Context
+from twinstep.framework.devices.backend import moved, open_device, opened, to_host
 from twinstep.framework.dtypes import KINDS, Array, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Program
@@ -30,6 +31,7 @@ class Executor:
 
     def __init__(self, place: object = None, *, compiled: bool = True) -> None:
         self.place, self.compiled = place, compiled
+        self._device = None if place is None else open_device(getattr(place, "device", str(place)))
 
     def run(
         self,
@@ -57,8 +59,13 @@ class Executor:
             unknown = [name for name in feed if name not in program.feeds]
             problem = f"the feed has {unknown}, but the Program's inputs are {list(program.feeds)}"
             raise op_error(ValueError, "Executor.run", problem)
-        results = step([_fed(var, feed) for var in step.inputs])
-        return results if return_numpy else list(map(Context.mode.constant, results))
+        arrays = [_fed(var, feed) for var in step.inputs]
+        if opened:
+            self._require_place(step)
+            arrays = [
+                moved(x, device=var.type.device) for x, var in zip(arrays, step.inputs, strict=True)
+            ]
+        return list(map(to_host if return_numpy else Context.mode.constant, step(arrays)))
 
     def _step(self, program: Program, fetch_list: Sequence[Tensor | str]) -> Step:
         targets = tuple([_fetch_key(program, item) for item in fetch_list])
@@ -71,6 +78,14 @@ class Executor:
             outputs = [_named(program, item) if isinstance(item, str) else item for item in targets]
             step = steps[key] = Step(program, outputs, self.compiled)
         return step
+
+    def _require_place(self, step: Step) -> None:
+        devices = {var.type.device for var in step.inputs}
+        if devices and self._device not in (None, *devices):
+            problem = f"its place is {self._device}, but the Program was built on {devices.pop()}"
+            raise op_error(
+                ValueError, "Executor.run", f"{problem}; call set_device before building"
+            )
 
     def close(self) -> None:
         """Do nothing: compiled code lives as long as its Program."""
@@ -114,6 +129,8 @@ def _fed(var: Var, feed: Mapping[str, Any]) -> Array:
     value = feed[name]
     if type(value) is np.ndarray and value.dtype == dtype.numpy:
         return value
+    if isinstance(value, Tensor) and value.dtype is dtype and Context.mode.can_read(value):
+        return Context.mode.own(value)._data  # type: ignore[no-any-return]
     array = Context.mode.read(value) if isinstance(value, Tensor) else as_array(value)
     given = as_dtype(array.dtype)
     if given is dtype:

@@ -10,6 +10,7 @@ import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.context import context
+from twinstep.framework.devices.placement import placed
 from twinstep.framework.dtypes import Array
 from twinstep.framework.ops.checks import replaced, require_axis, require_dtype, same_shape
 from twinstep.framework.registry import OPS, Op, register_op
@@ -125,7 +126,10 @@ def _require_window(x: TensorType, starts: Shape, steps: tuple[int, ...], sizes:
             )
 
 
-def _window(starts: Sequence[int], steps: Sequence[int], sizes: Sequence[int]) -> tuple[Any, ...]:
+def window_slices(
+    starts: Sequence[int], steps: Sequence[int], sizes: Sequence[int]
+) -> tuple[Any, ...]:
+    """Return the index that selects a window of an array."""
     slices = [
         slice(start, stop if (stop := start + size * step) >= 0 else None, step)
         if size
@@ -145,7 +149,7 @@ def _slice_type(
 slice_: Op[Tensor] = register_op(
     "slice",
     _slice_type,
-    lambda x, *, starts, steps, sizes: x[_window(starts, steps, sizes)],
+    lambda x, *, starts, steps, sizes: x[window_slices(starts, steps, sizes)],
     lambda g, types, starts, steps: update_slice(
         context.mode.zeros(types[0]), g, starts=starts, steps=steps
     ),
@@ -179,7 +183,7 @@ def _update_slice_type(
 
 
 def _write_slice(x: Array, update: Array, *, starts: Sequence[int], steps: Sequence[int]) -> Array:
-    x[_window(starts, steps, update.shape)] = update
+    x[window_slices(starts, steps, update.shape)] = update
     return x
 
 
@@ -234,12 +238,17 @@ split = register_op(
     "split", _split_types, _split, lambda g, axis: concat(*g, axis=axis), moves=True
 )
 
-iota = register_op(
+_iota = register_op(
     "iota",
     lambda *, size: tensor_type([size], dtypes.int64),
     lambda *, size: np.arange(size, dtype=np.int64),
     primitive=True,
 )
+
+
+def iota(*, size: Extent) -> Tensor:
+    """Return 0, 1, ..., `size` - 1 as int64."""
+    return placed(_iota(size=size))
 
 
 def _settle_size(*, value: Extent) -> Tensor:
