@@ -1,0 +1,72 @@
+"""Reads the options that many functions share: choices, layouts, window sizes and padding."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from twinstep.framework.errors import op_error
+from twinstep.framework.operands import as_shape
+from twinstep.framework.ops.shape import reshape, transpose
+from twinstep.framework.sizes import Extent, Shape, shapes_differ
+from twinstep.framework.tensor import Tensor
+
+Ints: TypeAlias = "int | Sequence[int]"
+Pairs: TypeAlias = "tuple[tuple[Extent, Extent], ...]"
+
+_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")
+_LAST = ("NLC", "NWC", "NHWC", "NDHWC")
+
+
+def require_choice(value: object, choices: Sequence[object], what: str, op: str) -> None:
+    """Raise ValueError unless `value` is one of `choices`."""
+    if value not in choices:
+        raise op_error(ValueError, op, f"{what} must be one of {list(choices)}, not {value!r}")
+
+
+def require_rank(x: Tensor, ranks: Sequence[int], op: str) -> None:
+    """Raise ValueError unless the number of `x`'s axes is one of `ranks`."""
+    if x.ndim not in ranks:
+        raise op_error(ValueError, op, f"expected {' or '.join(map(str, ranks))} axes", x)
+
+
+def require_shape(x: Tensor, shape: Shape, what: str, op: str, *others: Tensor) -> None:
+    """Raise ValueError if `x` cannot have `shape`."""
+    if shapes_differ(x._type.shape, shape):
+        raise op_error(ValueError, op, f"{what} must have shape {list(shape)}", *others, x)
+
+
+def is_channels_last(data_format: str, op: str) -> bool:
+    """Tell whether a layout such as "NCHW" or "NHWC" has the channels on the last axis."""
+    require_choice(str(data_format).upper(), _FIRST + _LAST, "data_format", op)
+    return data_format.upper() in _LAST
+
+
+def channel_axis(x: Tensor, data_format: str, op: str) -> int:
+    """Return the axis of `x` that holds the channels."""
+    if x.ndim < 2:
+        raise op_error(ValueError, op, "the input needs a batch axis and a channel axis", x)
+    return x.ndim - 1 if is_channels_last(data_format, op) else 1
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    """Return `x` with one axis moved, or `x` itself if it is in place."""
+    if source == target:
+        return x
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return transpose(x, perm=(*order[:target], source, *order[target:]))
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """Reshape `vector` so that it broadcasts along one of `rank` axes."""
+    return reshape(vector, shape=(vector._type.size, *[1] * (rank - axis - 1)))
+
+
+def per_axis(value: Any, count: int, what: str, op: str, least: int = 1) -> tuple[int, ...]:
+    """Return an integer for each of `count` axes, from one for all or one for each."""
+    sizes = tuple(map(operator.index, as_shape(value, op)))
+    if len(sizes) not in (1, count) or min(sizes) < least:
+        problem = f"{what} must be 1 or {count} integers of at least {least}, not {value!r}"
+        raise op_error(ValueError, op, problem)
+    return sizes * (count // len(sizes))
