@@ -53,7 +53,7 @@ class Call(NamedTuple):
     note: Note | None = None
 
 
-# Open profilers. Each is given the notes of what ran and the nanoseconds that each took.
+# Open profilers. Each is given a run's notes and their nanoseconds (-1 for a call not reached).
 observers: list[Callable[[Sequence[Note], NDArray[np.int64]], None]] = []
 
 
@@ -90,7 +90,7 @@ class CallTable:
             raise TypeError(f"this table needs {self._array_count} arrays, not {len(held)}")
         pool = pool_address() if self._threaded else 0
         if observers:
-            times = np.zeros(len(self.calls), np.int64)
+            times = np.full(len(self.calls), -1, np.int64)
             status = self._drive(self._address, id(held), pool, times.ctypes.data)
             for observe in tuple(observers):
                 observe(self._notes, times)
