@@ -14,7 +14,6 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_tensor, astype
 from twinstep.framework.ops.elementwise import where
 from twinstep.framework.ops.reduce import sum_over
-from twinstep.framework.ops.shape import reshape
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Grad, Tensor, snapshot
 from twinstep.framework.views import assign
@@ -313,7 +312,6 @@ class Optimizer:
         news = list(op(weight, grad, *coefficients, *olds[1:], decay=decay or 0.0, **attrs))
         if group.get("lazy_mode") and getattr(param, "sparse_grad", False):
             used = sum_over(abs(plain_grad), 1) != 0
-            used = reshape(used, shape=(param._type.shape[0], 1))
             news = [where(used, new, old) for new, old in zip(news, olds, strict=True)]
         writes = [(param, astype(news[0], param.dtype)), *zip(olds[1:], news[1:], strict=True)]
         return writes if slot.master is None else [*writes, (slot.master, news[0])]
