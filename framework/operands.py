@@ -36,7 +36,7 @@ def floating(x: TensorLike) -> Tensor:
 
 
 def as_array(value: Any, dtype: DTypeLike | None = None) -> Array:
-    """Copy `value` into an array. Python floats take the default dtype; NumPy values keep theirs."""
+    """Copy `value` into an array. Python floats take the default dtype; arrays keep theirs."""
     try:
         array = np.array(value, order="C")
     except ValueError as error:

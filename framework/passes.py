@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
+from twinstep.framework import random
 from twinstep.framework.builder import Builder
 from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
@@ -158,7 +159,21 @@ def for_test(program: Program) -> Program:
         else state
         for key, state in program.state.items()
     }
-    return replay(forward, lambda op, inputs, attrs: (op.for_test or op)(*inputs, **attrs))
+    clone = replay(forward, lambda op, inputs, attrs: (op.for_test or op)(*inputs, **attrs))
+    _stop_counting_draws(clone)
+    return clone
+
+
+def _stop_counting_draws(program: Program) -> None:
+    """Leave the random state alone if no op draws from it, as in eager evaluation."""
+    if (state := program.state.get(id(random.state))) is not None:
+        keys = {state.var}
+        for call in program.instructions:
+            if not keys.isdisjoint(call.inputs):
+                if call.op.name != "add":
+                    return
+                keys.update(call.outputs)
+        state.shadow._data = state.var
 
 
 def verify(program: Program) -> None:

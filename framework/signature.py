@@ -27,7 +27,7 @@ quiet.run(np.seterr, all="ignore")
 
 
 class _Saves(dict[tuple[bool, ...], tuple[list[int], bool]]):
-    """For each choice of tracked inputs: those that no gradient reads, and if the output is read."""
+    """By which inputs are tracked: those that no gradient reads, and if the output is read."""
 
     def __init__(self, op: Op[Any]) -> None:
         self._op = op

@@ -122,12 +122,9 @@ class Dim:
     def __index__(self) -> int:
         value = context.mode.resolve(self)
         if isinstance(value, Dim):
-            problem = (
-                "this size is unknown until the Program is fed, so Python cannot use its value"
-            )
-            raise op_error(
-                ValueError, "shape", f"{problem}; twinstep.shape(x) gives it as a tensor"
-            )
+            problem = "this size is unknown until the Program is fed, so Python cannot use it"
+            advice = "twinstep.shape(x) gives it as a tensor"
+            raise op_error(ValueError, "shape", f"{problem}; {advice}")
         return value
 
     def __bool__(self) -> bool:
@@ -194,7 +191,9 @@ def is_symbol(size: Extent) -> bool:
 def derive(function: str, *arguments: Extent | None) -> Extent:
     """Apply one of `FUNCTIONS` now, or once its unknown arguments are bound."""
     if known(arguments):
-        return FUNCTIONS[function](*arguments)
+        if abs(value := FUNCTIONS[function](*arguments)) >= 2**63:
+            raise ValueError("a size does not fit in 64 bits")
+        return value
     return _of_atom(Atom(function, arguments))
 
 

@@ -194,6 +194,14 @@ class Tensor(TensorMethods):
             raise op_error(ValueError, "asarray", "a Tensor does not share its memory", self)
         return np.array(context.mode.read(self), dtype=dtype, order="C")
 
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False:
+            raise op_error(BufferError, "to_dlpack", "a Tensor does not share its memory", self)
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()  # the copy that is handed over lies on the host
+
     def __bool__(self) -> bool:
         return bool(self.item())
 

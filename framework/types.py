@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from twinstep.framework.dtypes import Array, DType, DTypeLike, as_dtype
 from twinstep.framework.sizes import Dim, Extent, Shape, product
 
 CPU = "cpu"
+MOST_ELEMENTS = 2**48  # keeps the index arithmetic of generated code from overflowing
 
 
 class TensorType:
@@ -48,6 +50,8 @@ def tensor_type(shape: Iterable[Extent], dtype: DTypeLike, device: str = CPU) ->
         found.shape = tuple(n if isinstance(n, Dim) else operator.index(n) for n in key[0])
         if any(isinstance(n, int) and n < 0 for n in found.shape):
             raise ValueError(f"shape {list(found.shape)} has a negative size")
+        if math.prod(n for n in found.shape if isinstance(n, int) and n) > MOST_ELEMENTS:
+            raise ValueError(f"shape {list(found.shape)} has more than 2**48 elements")
         found.dtype, found.device = key[1], device
         found.ndim, found.size = len(found.shape), product(found.shape)
         found = _interned.setdefault(key, found)

@@ -6,6 +6,7 @@ when the base has changed, and a write through it is a functional update of the 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,13 +45,23 @@ class View:
 
     `path` is a linked list (earlier path, steps), so a view of a view costs constant time.
     Gradients flow between the two only if it is `linked`. `seen` is the base's value when the
-    view was last derived.
+    view was last derived, and `parent` the view that it was taken from, if any.
     """
 
-    __slots__ = ("base", "linked", "path", "seen")
+    __slots__ = ("base", "linked", "parent", "path", "seen")
 
     def __init__(self, base: Tensor, path: Any, linked: bool, seen: object = None) -> None:
         self.base, self.path, self.linked, self.seen = base, path, linked, seen
+        self.parent: weakref.ref[Tensor] | None = None
+
+    def is_current(self) -> bool:
+        """Tell whether nothing that the view derives from has changed since it was derived."""
+        above = self.base._view
+        return (
+            self.seen is not None
+            and self.seen is self.base._data
+            and (above is None or above.is_current())
+        )
 
     def steps(self) -> list[Step]:
         """Return the steps from the base to the view."""
@@ -90,6 +101,7 @@ def view_of(tensor: Tensor, *steps: Step) -> Tensor:
         result._view = _unlinked(own, steps)
     elif own._view is not None and own._view.linked:
         result._view = View(own._view.base, (own._view.path, steps), True, own._view.seen)
+        result._view.parent = weakref.ref(own)
     else:
         result._view = View(own, (None, steps), True, own._data)
     return result
@@ -164,10 +176,11 @@ def write(target: Tensor, update: Update, steps: Sequence[Step] = (), op: str = 
         own._node = result._node
 
 
-def _let_go(tensor: Tensor) -> None:
-    """Drop a view's hold on its base's buffer; the next use derives it again."""
-    assert tensor._view is not None
-    tensor._data = tensor._view.seen = None
+def _let_go(tensor: Tensor | None) -> None:
+    """Drop the hold of a view, and of those it came from, on the base's buffer, until next used."""
+    while tensor is not None and tensor._view is not None:
+        tensor._data = tensor._view.seen = None
+        tensor = tensor._view.parent and tensor._view.parent()
 
 
 def _through(steps: Sequence[Step], update: Update) -> Update:

@@ -101,13 +101,13 @@ def _fetch_key(program: Program, item: object) -> Var | str:
     if (state := program.state.get(id(item))) is not None:
         return state.final
     root = root_of(item)._data
-    if isinstance(root, Var) and (found := program.find(root)):
-        if item._view is None:
+    if isinstance(root, Var) and (root.constant is not None or program.find(root)):
+        var: Var = item._data
+        current = item._view is None or item._view.is_current()
+        if current and (found := var if var.constant is not None else program.find(var)):
             return found
-        var: Var = Builder(program).own(item)._data
+        var = Builder(program).own(item)._data  # a view that this Program must derive first
         return var
-    if isinstance(root, Var) and root.constant is not None and item._view is None:
-        return root
     raise op_error(ValueError, "Executor.run", "a fetched variable is not in this Program", item)
 
 

@@ -28,6 +28,8 @@ def _reduction_type(kinds: str, allow_empty: bool = True) -> Callable[..., Tenso
     def shape(x: TensorType, *, axes: Axes, keepdim: bool) -> TensorType:
         require_dtype(kinds, x)
         require_axis(x, *axes)
+        if list(axes) != sorted(set(axes)):
+            raise ValueError("the axes must be sorted and distinct")
         if not allow_empty and any(x.shape[axis] == 0 for axis in axes):
             raise ValueError("there are no elements to choose from")
         return x.like(reduced(x.shape, axes, keepdim))

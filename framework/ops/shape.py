@@ -121,9 +121,7 @@ def _require_window(x: TensorType, starts: Shape, steps: tuple[int, ...], sizes:
     for window in zip(x.shape, starts, steps, sizes, strict=True):
         extent, start, step, size = window
         if known(window) and size and not (0 <= start < extent > start + (size - 1) * step >= 0):
-            raise IndexError(
-                f"{size} elements from index {start} are out of range for size {extent}"
-            )
+            raise IndexError(f"{size} elements from {start} on are out of range for size {extent}")
 
 
 def window_slices(
