@@ -10,12 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from twinstep.framework.context import context, using
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_tensor, astype
 from twinstep.framework.ops.elementwise import where
 from twinstep.framework.ops.reduce import sum_over
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Grad, Tensor, snapshot
+from twinstep.framework.types import CPU
 from twinstep.framework.views import assign
 from twinstep.optimizer import state
 from twinstep.optimizer.gradients import append_backward, resolved
@@ -254,7 +256,7 @@ class Optimizer:
         ]
         grouped[0] += grads.items()  # those that `minimize` found or was given
         writes: Pairs = []
-        with using(recording=False), context.mode.training():
+        with using(recording=False, autocast=None), context.mode.training():
             for group, members in zip(self._groups, grouped, strict=True):
                 writes += self._group_writes(group, members)
             if skip is not None:
@@ -376,5 +378,7 @@ class Optimizer:
             if tensor.shape != ([1] if name in self._power_names else param.shape):
                 problem = f"the saved {name} does not fit parameter {param.name!r}"
                 raise op_error(ValueError, "set_state_dict", problem, tensor, param)
-            fitted[name] = tensor
+            fitted[name] = on_device(
+                tensor, CPU if name in self._power_names else param._type.device
+            )
         return fitted

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.context import context, using
-from twinstep.framework.dtypes import DType
+from twinstep.framework.dtypes import Array, DType
 from twinstep.framework.errors import op_error
-from twinstep.framework.operands import as_tensor, astype, scalar
-from twinstep.framework.ops.elementwise import where
+from twinstep.framework.operands import astype, full
+from twinstep.framework.ops.elementwise import cast
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
 
@@ -25,17 +25,20 @@ def working_dtype(param: Tensor) -> DType:
     return dtypes.float32 if param.dtype.is_half else param.dtype
 
 
-def lasting(make: Any, *args: Any) -> Tensor:
+def lasting(make: Callable[..., Tensor], *args: Any) -> Tensor:
     """Return untracked state that `make(*args)` computes."""
     with using(recording=False):
-        tensor: Tensor = context.mode.create_state(lambda: make(*args))
-    return tensor
+        return context.mode.create_state(lambda: make(*args))
 
 
 def _filled_like(param: Tensor, value: float) -> Tensor:
     """Return `value` in a buffer of its own, shaped like `param` and on its device."""
     dtype = working_dtype(param)
-    return where(as_tensor(False), astype(param, dtype), scalar(value, dtype))
+    return cast(full(param._type.shape, value, dtype), dtype=dtype)
+
+
+def _on_cpu(array: Array) -> Tensor:
+    return context.mode.constant(array)
 
 
 class Cohort:
@@ -48,7 +51,7 @@ class Cohort:
     def __init__(self, size: int, dtype: DType, powers: Mapping[str, float]) -> None:
         self.size, self.dtype, self.first_powers = size, dtype, powers
         self.powers = {
-            name: lasting(as_tensor, np.full(size, first, dtype.numpy))
+            name: lasting(_on_cpu, np.full(size, first, dtype.numpy))
             for name, first in powers.items()
         }
 
