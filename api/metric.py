@@ -115,6 +115,9 @@ def _share(part: float, whole: float) -> float:
 class Accuracy(_Named):
     """The share of samples whose label is among the best `k` scores, for each `k` of `topk`."""
 
+    total: list[float]
+    count: list[int]
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         self.topk, self.maxk = topk, max(topk)
         stem = name or "acc"
@@ -143,8 +146,8 @@ class Accuracy(_Named):
 
     def reset(self) -> None:
         """Forget all batches."""
-        self.total: list[float] = [0.0] * len(self.topk)
-        self.count: list[int] = [0] * len(self.topk)
+        self.total = [0.0] * len(self.topk)
+        self.count = [0] * len(self.topk)
 
 
 def _paired(preds: TensorLike, labels: TensorLike, op: str) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ def _specs(input_size: Any) -> list[Any]:
 
 def _made_inputs(input_size: Any, dtypes: DTypeLike | Sequence[DTypeLike] | None) -> list[Tensor]:
     specs = _specs(input_size)
-    given = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(specs)
+    given: Any = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(specs)
     if len(given) != len(specs):
         raise op_error(ValueError, "summary", f"{len(given)} dtypes for {len(specs)} inputs")
     inputs = []

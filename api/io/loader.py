@@ -114,7 +114,7 @@ class DataLoader:
         return ([dict(zip(names, batch, strict=True))] for batch in listed)
 
     def _requests(self) -> Iterable[Any]:
-        return itertools.repeat(None) if self._streams else self.batch_sampler  # type: ignore[no-any-return]
+        return itertools.repeat(None) if self._streams else self.batch_sampler
 
     def _collated(self, samples: list[Any]) -> Any:
         if self.batch_size is None:

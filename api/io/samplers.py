@@ -86,7 +86,10 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None:
             return itertools.islice(self.generator, len(self))
-        return iter(np.random.choice(len(self.data_source), len(self), self.replacement).tolist())
+        drawn: list[int] = np.random.choice(
+            len(self.data_source), len(self), self.replacement
+        ).tolist()
+        return iter(drawn)
 
     def __len__(self) -> int:
         return self.num_samples

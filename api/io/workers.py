@@ -87,8 +87,9 @@ class Worker:
         if os.getpid() == self._parent:
             self._process.kill()
             self._process.join()
-        for file in (self._pipe, *self._trays):
-            file.close()
+        self._pipe.close()
+        for tray in self._trays:
+            tray.close()
 
     def _serve(self, pipe: Any, begin_epoch: Callable[[], Fetch], initialise: Initialise) -> None:
         global _this_worker

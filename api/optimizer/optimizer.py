@@ -69,10 +69,8 @@ class Optimizer:
     ) -> None:
         self._name, self._grad_clip = name, grad_clip
         self._scheduler: LRScheduler | None = None
-        if isinstance(learning_rate, LRScheduler):
-            self.set_lr_scheduler(learning_rate)
-        else:
-            self._rate = Rate(self._number(learning_rate, "learning_rate"))
+        self._rate = Rate(0.0)
+        self._learning_rate = learning_rate
         self._defaults = self._checked({"weight_decay": weight_decay, **settings})
         self._checked({"grad_clip": grad_clip})
         if isinstance(parameters, Tensor | Mapping | set):
@@ -162,6 +160,13 @@ class Optimizer:
     def _learning_rate(self) -> LearningRate:
         return self._rate.number if self._scheduler is None else self._scheduler
 
+    @_learning_rate.setter
+    def _learning_rate(self, rate: LearningRate) -> None:
+        if isinstance(rate, LRScheduler):
+            self.set_lr_scheduler(rate)
+        else:
+            self.set_lr(rate)
+
     def get_lr(self) -> float:
         """Return the present learning rate."""
         return self._rate.number
@@ -170,7 +175,7 @@ class Optimizer:
         """Change the learning rate, for compiled steps too."""
         if self._scheduler is not None:
             raise op_error(RuntimeError, "set_lr", "a scheduler sets this optimizer's rate")
-        self._rate.set(self._number(value, "the learning rate"))
+        self._rate.set(self._number(value, "learning_rate"))
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Take the learning rate from `scheduler`, in steps that are not yet part of a Program."""

@@ -47,7 +47,8 @@ def read(file: BinaryIO, return_numpy: bool) -> dict[str, Any]:
     import safetensors
 
     state = {}
-    for key, entry in sorted(safetensors.deserialize(file.read()), key=lambda item: item[0]):
+    entries = dict(safetensors.deserialize(file.read()))  # type: ignore[no-untyped-call]
+    for key, entry in sorted(entries.items()):
         array = np.frombuffer(entry.pop("data"), _dtype(entry["dtype"])).reshape(entry["shape"])
         kept = return_numpy or entry["dtype"] == "U16"  # here uint16 does not stand for bfloat16
         state[key] = array.copy() if kept else as_loaded(array.copy())

@@ -16,6 +16,9 @@ class LRScheduler:
     `step` writes the rate to a tensor that optimizers read, so no Program is compiled again.
     """
 
+    base_lr: float
+    last_epoch: int
+    verbose: bool
     _rate: Rate
 
     def __init__(
