@@ -19,13 +19,13 @@ def _best_seconds(f, items, nbytes):
     table = CallTable([Call(load(f.text()), [Address(0)], items, -(-items // CORES))])
     buffer = aligned_empty(nbytes)
     buffer[:] = 0
-    return min(timeit.repeat(lambda: table.run((buffer,)), number=1, repeat=50))
+    return min(timeit.repeat(lambda: table.run((buffer,)), number=1, repeat=300))
 
 
 @functools.cache
 def peak_flops():
     """Float32 operations a second, from multiply-adds that touch no memory."""
-    f, items = Function(), 500_000 * CORES
+    f, items = Function(), 100_000 * CORES
     places = [f.offset(f.argument(0), _VECTOR, chain) for chain in range(_CHAINS)]
     with f.loop(*f.parameters[1:], 1, [f.load(_VECTOR, place) for place in places]) as loop:
         loop.carried = [f.fma(total, 0.5, 0.5) for total in loop.carried]

@@ -52,6 +52,7 @@ class Case:
 
 def measure(case, options):
     """Fill in a case. A peer counts at its best thread count; twinstep always has every core."""
+    peer_threads = {CORES, max(CORES // 2, 1), 1} if case.workload in options.tune else {CORES}
     with contextlib.ExitStack() as stack:
 
         def start(runner, threads):
@@ -68,7 +69,7 @@ def measure(case, options):
             starting = {
                 (runner, threads): starters.submit(start, runner, threads)
                 for runner in options.runners
-                for threads in (options.peer_threads if runner in PEERS else [CORES])
+                for threads in (peer_threads if runner in PEERS else [CORES])
             }
         remotes = {key: future.result() for key, future in starting.items() if future.result()}
         medians = alternate(remotes, options.seconds, options.rounds)
@@ -116,7 +117,11 @@ def main():
     report.add_selection(parser, "--runners", RUNNERS)
     parser.add_argument("--seed", type=int, default=0, help="draws the sizes")
     parser.add_argument(
-        "--peer-threads", type=int, nargs="+", default=sorted({1, CORES}), help="counts to try"
+        "--tune",
+        nargs="*",
+        choices=WORKLOADS,
+        default=list(WORKLOADS),
+        help="workloads on which the peers also try fewer threads than cores",
     )
     parser.add_argument("--chart", help="file to draw the chart in, such as speed.svg")
     options = parser.parse_args()
