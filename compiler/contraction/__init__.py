@@ -1,0 +1,1 @@
+"""Kernels for matrix products, convolutions and pooling, with fused elementwise epilogues."""

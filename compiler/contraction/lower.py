@@ -1,0 +1,29 @@
+"""The compiler's way in: from one contraction op to the calls that compute it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from twinstep.compiler.contraction.dot import lower_dot
+from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
+from twinstep.compiler.contraction.product import Planner
+from twinstep.compiler.native.target import Target
+
+CONTRACTIONS: dict[str, Callable[..., None]] = {
+    "dot": lower_dot,
+}
+
+
+def lower_contraction(
+    name: str,
+    inputs: Sequence[Operand],
+    attrs: Mapping[str, Any],
+    result_shape: Sequence[int],
+    epilogue: Epilogue,
+    target: Target,
+    stressed: bool = False,
+) -> list[Call]:
+    """The calls, in order, that compute the op `name` and pass its result through `epilogue`."""
+    planner = Planner(target, stressed)
+    if 0 not in result_shape:
+        CONTRACTIONS[name](planner, *inputs, epilogue, **attrs)
+    return planner.calls

@@ -1,0 +1,226 @@
+"""Plan a contraction of strided views: pick its strip kernel and list the driver's arguments."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from twinstep.compiler.contraction.addressing import (
+    LONGEST_BLOCK,
+    Axes,
+    address_of,
+    permuted,
+    shared_kernel,
+    sliced,
+    temporary,
+)
+from twinstep.compiler.contraction.channelwise import Reduction, channelwise_ir, index_element
+from twinstep.compiler.contraction.copying import Border, copied
+from twinstep.compiler.contraction.driver import Steps, driver_ir
+from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
+from twinstep.compiler.contraction.inner_product import inner_product_ir
+from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
+from twinstep.compiler.contraction.outer_product import outer_product_ir
+from twinstep.compiler.contraction.packing import packing_ir
+from twinstep.compiler.contraction.schedule import Extents, ceil_div, count_spans, plan_blocks
+from twinstep.compiler.contraction.strip import Registers
+from twinstep.compiler.native.function import ELEMENT_BYTES
+from twinstep.compiler.native.target import Target
+
+_ALL_COLUMNS = -1
+_FEW_ROWS = 8
+_IN_PLACE_ROWS = 24
+
+
+class Product(NamedTuple):
+    """A contraction. Batch, rows and depth are each any number of axes.
+
+    `left` is [batch, rows, depth], `right` is [batch, depth, column] and the epilogue's operands
+    are [batch, rows, column]. In a channelwise reduction `left` ends with the column too.
+    """
+
+    left: Operand
+    right: Operand
+    epilogue: Epilogue
+    batch_rank: int
+    row_rank: int
+
+    @property
+    def placement(self) -> Placement:
+        """The axes of the result."""
+        batch, column = self.batch_rank, self.batch_rank + self.row_rank
+        return Placement(tuple(range(batch)), tuple(range(batch, column)), column)
+
+    @property
+    def left_axes(self) -> tuple[Axes, Axes, Axes]:
+        """The batch, rows and depth of the left operand."""
+        batch, rows, first = self.placement
+        depth = range(first, self.row_rank + len(self.right.shape) - 1)
+        return Axes.of(self.left, batch), Axes.of(self.left, rows), Axes.of(self.left, depth)
+
+    @property
+    def right_axes(self) -> tuple[Axes, Axes, Axes]:
+        """The batch, depth and column of the right operand."""
+        right, last = self.right, len(self.right.shape) - 1
+        batch, depth = range(self.batch_rank), range(self.batch_rank, last)
+        return Axes.of(right, batch), Axes.of(right, depth), Axes.of(right, [last])
+
+    @property
+    def extents(self) -> Extents:
+        """The sizes."""
+        batch, rows, depth = self.left_axes
+        return Extents(batch.size, rows.size, self.right.shape[-1], depth.size)
+
+
+class _Method(NamedTuple):
+    """A strip kernel, and how the driver feeds it."""
+
+    strip: Kernel
+    steps: Steps[int]
+    most_depth: int
+    cost: int = 1
+    pack: Word = 0
+    labels: Word = 0
+
+
+def map_operands(epilogue: Epilogue, view: Callable[[Operand], Operand]) -> Epilogue:
+    """The same epilogue on another view of each of its operands."""
+    return epilogue._replace(
+        reads=tuple(map(view, epilogue.reads)), writes=tuple(map(view, epilogue.writes))
+    )
+
+
+class Planner:
+    """Collects the calls of one op. When `stressed`, even small operands are cut into blocks."""
+
+    def __init__(self, target: Target, stressed: bool) -> None:
+        self.target, self.stressed = target, stressed
+        self.calls: list[Call] = []
+
+    def copy(
+        self, source: Operand, borders: Sequence[Border] | None = None, fill: float = 0
+    ) -> Operand:
+        """A row-major copy of a view, with a border of `fill`."""
+        result, call = copied(source, borders, fill, self.target)
+        self.calls.append(call)
+        return result
+
+    def multiply(self, product: Product) -> None:
+        """Add the calls of a matrix product."""
+        registers = Registers.of(product.left.element, self.target)
+        _, depth, column = product.right_axes
+        if depth.stride is None or 1 not in (depth.stride, column.stride):
+            product = self._with_dense_right(product)
+            _, depth, column = product.right_axes
+        assert depth.stride is not None and column.stride is not None
+        _, rows, columns, size = product.extents
+        _, left_rows, left_depth = product.left_axes
+        itemsize = ELEMENT_BYTES[registers.element]
+
+        along_depth = left_depth.stride == depth.stride == 1 and size >= 2 * registers.lanes
+        if along_depth and rows <= _FEW_ROWS:
+            steps = Steps(0, 1, column.stride, column.stride, _ALL_COLUMNS)
+            strip = shared_kernel(inner_product_ir, registers)
+            return self._run(product, _Method(strip, steps, 4 * LONGEST_BLOCK, cost=2))
+
+        transposed = column.stride != 1
+        cached = size * abs(depth.stride) * itemsize <= self.target.l1_bytes // 2
+        in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
+        mask = -registers.panel if in_place else 0
+        pack_left = left_rows.strides[-1:] == (1,) and columns > 2 * registers.panel
+        method = _Method(
+            shared_kernel(outer_product_ir, registers, pack_left),
+            Steps(0, depth.stride, column.stride, registers.panel, mask),
+            most_depth=32 if in_place and not cached else 320,
+            cost=3 if rows < 3 else 1,
+            pack=shared_kernel(packing_ir, registers, transposed),
+        )
+        return self._run(product, method)
+
+    def reduce(self, product: Product, reduction: Reduction, labels: Operand | None = None) -> None:
+        """Add the calls of a channelwise reduction, whose `left` has adjacent columns."""
+        registers = Registers.of(product.left.element, self.target)
+        _, depth, column = product.right_axes
+        if reduction == "weighted" and (depth.stride is None or column.stride != 1):
+            product = self._with_dense_right(product)
+            _, depth, column = product.right_axes
+        method = _Method(
+            shared_kernel(channelwise_ir, registers, reduction),
+            Steps(1, depth.stride or 0, column.stride or 0, 0, _ALL_COLUMNS),
+            most_depth=256,
+            cost=4,
+            labels=address_of(labels) if labels else 0,
+        )
+        if reduction in ("max", "argmax"):
+            element = index_element(registers.element) if reduction == "argmax" else None
+            return self._drive(product, method._replace(most_depth=1 << 62), 1, element)
+        return self._run(product, method)
+
+    def _with_dense_right(self, product: Product) -> Product:
+        """Copy the right operand; along a broadcast batch axis, only once."""
+        right = product.right
+        repeated = [axis for axis in range(product.batch_rank) if right.strides[axis] == 0]
+        for axis in repeated:
+            right = sliced(right, axis, 0, 1, 1)
+        right = self.copy(right)
+        for axis in repeated:
+            right = sliced(right, axis, 0, 0, product.right.shape[axis])
+        return product._replace(right=right)
+
+    def _run(self, product: Product, method: _Method) -> None:
+        """Run a sum whole, or in spans whose partial results a second call adds up."""
+        element, extents = product.left.element, product.extents
+        if self.stressed:
+            method = method._replace(most_depth=min(method.most_depth, 7))
+        spans = count_spans(extents, Registers.of(element, self.target), self.stressed)
+        if spans == 1:
+            return self._drive(product, method, 1)
+        spans = ceil_div(extents.depth, ceil_div(extents.depth, spans))
+        shape = product.epilogue.writes[0].shape
+        partials = temporary((spans, *shape), element)
+        batch, rows, column = product.placement
+        placement = Placement((0, *(i + 1 for i in batch)), tuple(i + 1 for i in rows), column + 1)
+        first = product._replace(epilogue=Epilogue((), (partials,)))
+        self._drive(first, method, spans, placement=placement)
+
+        terms = permuted(partials, [*range(1, len(shape)), 0, len(shape)])
+        unread = partials._replace(shape=(spans, shape[-1]), strides=(0, 0))
+        registers = Registers.of(element, self.target)
+        strip = shared_kernel(channelwise_ir, registers, "sum")
+        method = _Method(strip, Steps(1, 0, 0, 0, _ALL_COLUMNS), spans, cost=4)
+        return self._drive(Product(terms, unread, product.epilogue, 0, column), method, 1)
+
+    def _drive(
+        self,
+        product: Product,
+        method: _Method,
+        spans: int,
+        result_element: str | None = None,
+        placement: Placement | None = None,
+    ) -> None:
+        registers, extents = Registers.of(product.left.element, self.target), product.extents
+        schedule = plan_blocks(
+            extents, registers, method.most_depth, spans, method.cost, self.stressed
+        )
+        left_batch, left_rows, left_depth = product.left_axes
+        words = (
+            *schedule,
+            *method.steps,
+            address_of(product.left),
+            method.labels,
+            address_of(product.right),
+            *left_batch.words(),
+            *left_rows.words(),
+            *left_depth.words(min(schedule.block_depth, extents.depth)),
+            *product.right_axes[0].words(),
+            method.pack,
+            method.strip,
+            *epilogue_words(
+                product.epilogue,
+                placement or product.placement,
+                result_element or registers.element,
+                registers.lanes,
+            ),
+        )
+        items = ceil_div(schedule.units, schedule.units_per_item)
+        driver = shared_kernel(driver_ir, registers)
+        self.calls.append(Call(driver, words, items, 2 * math.prod(extents)))

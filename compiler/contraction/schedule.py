@@ -1,0 +1,131 @@
+"""Choose the blocks of a contraction.
+
+The order of a sum follows from `block_depth` and `span`, which depend on shapes alone. The blocks
+of the result also depend on the thread count, and change no bit.
+"""
+
+from typing import NamedTuple
+
+from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
+from twinstep.compiler.contraction.driver import PANELS_BYTES, SUMS_BYTES, Schedule
+from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
+from twinstep.compiler.native.function import ELEMENT_BYTES
+from twinstep.compiler.native.pool import thread_count
+
+# Work is counted in vector multiply-adds; a core does about five in a nanosecond.
+_LEAST_ITEM_WORK = 24_000
+_UNIT_OVERHEAD = 300
+_ROW_OVERHEAD = 8
+_MOST_ITEMS_PER_THREAD = 4
+_STRIP_BYTES = 4 * 1024
+_MOST_SPANS = 32
+_LEAST_SPAN = 1024
+# A result of at most this many vectors is too small to share out, so its sum is shared instead.
+_SMALL_RESULT = 3 * 1024
+
+
+class Extents(NamedTuple):
+    """The sizes of a batch of products."""
+
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+
+
+def ceil_div(size: int, divisor: int) -> int:
+    """The number of pieces of `divisor` that cover `size`."""
+    return -(-size // divisor)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def _even_block(size: int, blocks: int, multiple: int) -> int:
+    return _round_up(max(1, ceil_div(size, blocks)), multiple)
+
+
+def count_spans(extents: Extents, registers: Registers, stressed: bool) -> int:
+    """Into how many separately scheduled parts to cut the sum."""
+    batches, rows, columns, depth = extents
+    if stressed:
+        return 2 if depth > 16 else 1
+    vectors = batches * rows * ceil_div(columns, registers.lanes)
+    if vectors > _SMALL_RESULT:
+        return 1
+    most = min(_MOST_SPANS, depth // _LEAST_SPAN, vectors * depth // (2 * _LEAST_ITEM_WORK))
+    return 1 << max(1, most).bit_length() - 1
+
+
+def plan_blocks(
+    extents: Extents,
+    registers: Registers,
+    most_depth: int,
+    spans: int,
+    cost: int,
+    stressed: bool,
+) -> Schedule[int]:
+    """Blocks that fit the driver's buffers and give each thread a share.
+
+    `cost` is how many multiply-adds one step of the strip kernel is worth. Fewer than `spans` may
+    be needed to cover the sum.
+    """
+    batches, rows, columns, depth = extents
+    itemsize, panel = ELEMENT_BYTES[registers.element], registers.panel
+    span = _even_block(depth, spans, 1)
+    block_depth = _even_block(span, ceil_div(span, most_depth), 1 if stressed else registers.lanes)
+    products = batches * max(1, ceil_div(depth, span))
+
+    most_columns = PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
+    most_columns = min(most_columns, 1024) // panel * panel
+    column_blocks = ceil_div(columns, panel if stressed else most_columns)
+    width = _even_block(columns, column_blocks, panel)
+    most_rows = rows
+    if span > block_depth:
+        most_rows = SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
+    row_blocks = ceil_div(rows, min(most_rows, 2 * TILE_ROWS) if stressed else most_rows)
+
+    work = (
+        products * rows * (ceil_div(columns, registers.lanes) * (span * cost + 4) + _ROW_OVERHEAD)
+    )
+    work += products * _UNIT_OVERHEAD
+    items = _count_items(work)
+    while (units := products * row_blocks * column_blocks) < items or (
+        units < 4 * items and units % thread_count() and items > 1
+    ):
+        height, width = ceil_div(rows, row_blocks), ceil_div(columns, column_blocks)
+        # Cutting rows repeats the packing of the right operand, so columns are cut sooner.
+        if width >= 2 * panel and (2 * width > height or height < 2 * TILE_ROWS):
+            column_blocks += 1
+        elif height >= 2 * TILE_ROWS:
+            row_blocks += 1
+        else:
+            break
+
+    block_rows = _even_block(rows, row_blocks, TILE_ROWS if row_blocks > 1 else 1)
+    block_columns = _even_block(columns, column_blocks, panel)
+    row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
+    units = products * row_blocks * column_blocks
+    strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
+    return Schedule(
+        *extents,
+        block_rows=block_rows,
+        block_columns=block_columns,
+        block_depth=block_depth,
+        span=span,
+        strip_rows=TILE_ROWS * strip_tiles,
+        sums_row_step=block_columns,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        units=units,
+        units_per_item=1 if stressed else max(1, units // (1 if items == 1 else 4 * items)),
+    )
+
+
+def _count_items(work: int) -> int:
+    """How many items keep the threads busy. Long jobs get more, to even out a slow core."""
+    threads, affordable = thread_count(), work // _LEAST_ITEM_WORK
+    if threads == 1 or affordable < 2:
+        return 1
+    return min(affordable, threads * max(1, min(_MOST_ITEMS_PER_THREAD, affordable // 64)))
