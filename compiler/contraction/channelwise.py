@@ -17,14 +17,14 @@ from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value, co
 
 # sum:      the left elements.
 # weighted: the left elements times the right ones.
-# matching: the left elements whose label is the int32 that the right operand holds for that step.
+# matching: the left elements whose label equals the right operand's integer for that step.
 # max:      the largest left element, or NaN.
-# argmax:   the step of the first such element, as an integer as wide as the elements.
+# argmax:   the step of the first such element.
 Reduction = Literal["sum", "weighted", "matching", "max", "argmax"]
 
 
 def index_element(element: str) -> str:
-    """The type in which "argmax" leaves its result."""
+    """The integers that "argmax" gives and "matching" reads: as wide as the elements."""
     return f"i{8 * ELEMENT_BYTES[element]}"
 
 

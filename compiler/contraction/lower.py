@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from twinstep.compiler.contraction import window
 from twinstep.compiler.contraction.dot import lower_dot
 from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
 from twinstep.compiler.contraction.product import Planner
@@ -10,6 +11,12 @@ from twinstep.compiler.native.target import Target
 
 CONTRACTIONS: dict[str, Callable[..., None]] = {
     "dot": lower_dot,
+    "conv": window.lower_conv,
+    "conv_input_grad": window.lower_conv_input_grad,
+    "conv_weight_grad": window.lower_conv_weight_grad,
+    "window_max": window.lower_window_max,
+    "window_argmax": window.lower_window_argmax,
+    "window_scatter": window.lower_window_scatter,
 }
 
 
