@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import Axes, Reader, Walk, address_of
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Kernel, Operand, Word
-from twinstep.compiler.contraction.strip import each_vector
-from twinstep.compiler.native.function import Function, Value, constant_vector, vector
+from twinstep.compiler.native.function import Function, Value, as_value, constant_vector, vector
 
 
 class Placement(NamedTuple):
@@ -76,7 +75,7 @@ class _Cursor:
             column = fn.mul(columns, fn.splat(self._stride, lanes))
         return fn.offset(self._start, self._access.element, column)
 
-    def load(self, column: Value, mask: Value | None) -> Value:
+    def load(self, column: Value, mask: Value | None = None) -> Value:
         type_ = vector(self._access.element, self._lanes)
         return self._repeated or self._fn.load(type_, self.place(column), mask)
 
@@ -88,18 +87,33 @@ def _epilogue_ir(
     _, sums, sums_row_step, batch, first_row, rows, first_column, columns = fn.parameters
     words = Reader(fn)
     cursors = [_Cursor(fn, access, lanes, words, batch, first_column) for access in accesses]
-    with fn.loop(0, rows) as row:
-        row_sums = fn.offset(sums, element, fn.mul(row.index, sums_row_step))
-        position = fn.add(first_row, row.index)
+    readers, writers = cursors[:read_count], cursors[read_count:]
+
+    def start_row(row: Value) -> Value:
+        position = fn.add(first_row, row)
         for cursor in cursors:
             cursor.move_to(position)
+        return fn.offset(sums, element, fn.mul(row, sums_row_step))
 
-        def finish(column: Value, mask: Value | None, _: list[Value]) -> None:
-            result = fn.load(vector(element, lanes), fn.offset(row_sums, element, column))
-            reads = [cursor.load(column, mask) for cursor in cursors[:read_count]]
-            values = emit(fn, result, reads) if emit else [result]
-            for cursor, value in zip(cursors[read_count:], values, strict=True):
-                fn.store(value, cursor.place(column), mask)
+    def finish(row_sums: Value, column: Value, reads: list[Value], mask: Value | None) -> None:
+        result = fn.load(vector(element, lanes), fn.offset(row_sums, element, column))
+        values = emit(fn, result, reads) if emit else [result]
+        for cursor, value in zip(writers, values, strict=True):
+            fn.store(value, cursor.place(column), mask)
 
-        each_vector(fn, columns, lanes, finish)
+    # Masked stores are slow, so a row's last vector overlaps the one before it. Reading one vector
+    # ahead of the writes keeps that right when a write replaces a read.
+    last, zero = fn.sub(columns, lanes), as_value(0)
+    with fn.when(fn.compare(">=", last, 0)), fn.loop(0, rows) as row:
+        row_sums = start_row(row.index)
+        with fn.loop(0, columns, lanes, [zero, *(each.load(zero) for each in readers)]) as step:
+            column, *reads = step.carried
+            following = fn.intrinsic("smin", fn.add(column, lanes), last)
+            step.carried = [following, *(each.load(following) for each in readers)]
+            finish(row_sums, column, reads, None)
+    with fn.when(fn.compare("<", last, 0)):
+        mask = fn.lane_mask(columns, lanes)
+        with fn.loop(0, rows) as row:
+            row_sums = start_row(row.index)
+            finish(row_sums, zero, [each.load(zero, mask) for each in readers], mask)
     return fn.text()

@@ -1,6 +1,5 @@
 """The main strip kernel: register tiles of broadcast left elements times right vectors."""
 
-from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -12,17 +11,22 @@ from twinstep.compiler.contraction.strip import (
 )
 from twinstep.compiler.native.function import Function, Value, as_value, vector
 
-_PACKED_PITCH = 8
+# The most that a strip may span if its left operand is to be packed.
+PACKED_ROWS = 4 * TILE_ROWS
+PACKED_DEPTH = 320
+_TILE_PITCH = PACKED_DEPTH + 8
 
 
 def outer_product_ir(registers: Registers, pack_left: bool) -> str:
     """A strip kernel for a right operand that is laid out in panels of adjacent columns.
 
-    With `pack_left`, a tile's rows are first copied together if they are adjacent in memory, as in
-    a transposed operand, where each step of the sum would otherwise touch a new cache line.
+    With `pack_left`, rows that are adjacent in memory, as in a transposed operand, are first copied
+    together, since each step of the sum would otherwise touch a new cache line.
     """
     fn, strip = strip_function()
     vectors = fn.binary("udiv", fn.add(strip.columns, registers.lanes - 1), registers.lanes)
+    if pack_left:
+        packed, packed_rows = _pack_left(fn, registers.element, strip)
     with fn.loop(0, strip.rows, TILE_ROWS) as tiles:
         rows = clamped(fn, tiles.index, TILE_ROWS, strip.rows)
         offsets = [entry(fn, strip.row_offsets, row) for row in rows]
@@ -30,8 +34,12 @@ def outer_product_ir(registers: Registers, pack_left: bool) -> str:
         sums = fn.offset(strip.sums, registers.element, fn.mul(tiles.index, strip.sums_row_step))
         tile = strip._replace(sums=sums)
         if pack_left:
-            depth_offsets, *starts = _packed_rows(fn, registers, strip, offsets, starts)
-            tile = tile._replace(depth_offsets=depth_offsets)
+            is_packed = fn.compare("<", tiles.index, packed_rows)
+            with fn.when(is_packed, [strip.depth_offsets, *starts]) as chosen:
+                first = fn.offset(packed, registers.element, fn.mul(tiles.index, _TILE_PITCH))
+                chosen[0] = Value("ptr", "@packed_offsets")
+                chosen[1:] = [fn.offset(first, registers.element, i) for i in range(TILE_ROWS)]
+            tile, starts = tile._replace(depth_offsets=chosen[0]), chosen[1:]
         remaining = fn.intrinsic("smin", fn.sub(strip.rows, tiles.index), TILE_ROWS)
         for fewer, height in (0, 1), (1, 2), (2, 4), (4, TILE_ROWS):
             fits = fn.compare("ult", fn.sub(remaining, fewer + 1), height - fewer)
@@ -48,25 +56,27 @@ def _widths(registers: Registers, height: int) -> list[int]:
     return sorted({widest, registers.panel_vectors, 2, 1}, reverse=True)
 
 
-def _packed_rows(
-    fn: Function, registers: Registers, strip: Strip, offsets: list[Value], starts: list[Value]
-) -> list[Value]:
-    """The depth offsets and row starts to use: those of a packed copy, if the rows are adjacent."""
-    element = registers.element
-    packed = fn.alloca(element, LONGEST_BLOCK * _PACKED_PITCH)
-    steps = ", ".join(f"i64 {k * _PACKED_PITCH}" for k in range(LONGEST_BLOCK))
-    fn.declare(f"@packed_offsets = private constant [{LONGEST_BLOCK} x i64] [{steps}]")
-    gaps = as_value(0)
-    for row, offset in enumerate(offsets[1:], 1):
-        gaps = fn.binary("or", gaps, fn.sub(fn.sub(offset, offsets[0]), row))
-    with fn.when(fn.compare("==", gaps, 0), [strip.depth_offsets, *starts]) as chosen:
-        with fn.loop(0, strip.depth) as step:
-            source = fn.offset(starts[0], element, entry(fn, strip.depth_offsets, step.index))
-            place = fn.offset(packed, element, fn.mul(step.index, _PACKED_PITCH))
-            fn.store(fn.load(vector(element, TILE_ROWS), source), place)
-        chosen[0] = Value("ptr", "@packed_offsets")
-        chosen[1:] = [fn.offset(packed, element, row) for row in range(TILE_ROWS)]
-    return chosen
+def _pack_left(fn: Function, element: str, strip: Strip) -> tuple[Value, Value]:
+    """Copy the leading tiles whose rows are adjacent. Return the copy and its number of rows."""
+    packed = fn.alloca(element, PACKED_ROWS * _TILE_PITCH)
+    steps = ", ".join(f"i64 {k * TILE_ROWS}" for k in range(PACKED_DEPTH))
+    fn.declare(f"@packed_offsets = private constant [{PACKED_DEPTH} x i64] [{steps}]")
+    first = fn.load("i64", strip.row_offsets)
+    with fn.loop(0, strip.rows, 1, [as_value(0)]) as row:
+        (run,) = row.carried
+        follows = fn.compare("==", entry(fn, strip.row_offsets, row.index), fn.add(first, row.index))
+        grows = fn.binary("and", follows, fn.compare("==", run, row.index))
+        row.carried = [fn.add(run, fn.convert("zext", grows, "i64"))]
+    rows = fn.sub(row.carried[0], fn.binary("urem", row.carried[0], TILE_ROWS))
+    start = fn.offset(strip.left, element, first)
+    for tiles in range(1, PACKED_ROWS // TILE_ROWS + 1):
+        with fn.when(fn.compare("==", rows, tiles * TILE_ROWS)), fn.loop(0, strip.depth) as step:
+            source = fn.offset(start, element, entry(fn, strip.depth_offsets, step.index))
+            place = fn.offset(packed, element, fn.mul(step.index, TILE_ROWS))
+            for at in range(0, tiles * TILE_ROWS, TILE_ROWS):
+                values = fn.load(vector(element, TILE_ROWS), fn.offset(source, element, at))
+                fn.store(values, fn.offset(place, element, at * _TILE_PITCH))
+    return packed, rows
 
 
 def _tiles(

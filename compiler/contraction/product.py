@@ -19,7 +19,7 @@ from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
 from twinstep.compiler.contraction.inner_product import inner_product_ir
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
-from twinstep.compiler.contraction.outer_product import outer_product_ir
+from twinstep.compiler.contraction.outer_product import PACKED_DEPTH, PACKED_ROWS, outer_product_ir
 from twinstep.compiler.contraction.packing import packing_ir
 from twinstep.compiler.contraction.schedule import Extents, ceil_div, count_spans, plan_blocks
 from twinstep.compiler.contraction.strip import Registers
@@ -80,6 +80,7 @@ class _Method(NamedTuple):
     cost: int = 1
     pack: Word = 0
     labels: Word = 0
+    strip_rows: int | None = None
 
 
 def map_operands(epilogue: Epilogue, view: Callable[[Operand], Operand]) -> Epilogue:
@@ -130,9 +131,10 @@ class Planner:
         method = _Method(
             shared_kernel(outer_product_ir, registers, pack_left),
             Steps(0, depth.stride, column.stride, registers.panel, mask),
-            most_depth=32 if in_place and not cached else 320,
+            most_depth=32 if in_place and not cached else PACKED_DEPTH,
             cost=3 if rows < 3 else 1,
             pack=shared_kernel(packing_ir, registers, transposed),
+            strip_rows=PACKED_ROWS if pack_left else None,
         )
         return self._run(product, method)
 
@@ -199,7 +201,7 @@ class Planner:
     ) -> None:
         registers, extents = Registers.of(product.left.element, self.target), product.extents
         schedule = plan_blocks(
-            extents, registers, method.most_depth, spans, method.cost, self.stressed
+            extents, registers, method.most_depth, spans, method.cost, method.strip_rows, self.stressed
         )
         left_batch, left_rows, left_depth = product.left_axes
         words = (

@@ -64,6 +64,7 @@ def plan_blocks(
     most_depth: int,
     spans: int,
     cost: int,
+    strip_rows: int | None,
     stressed: bool,
 ) -> Schedule[int]:
     """Blocks that fit the driver's buffers and give each thread a share.
@@ -114,7 +115,7 @@ def plan_blocks(
         block_columns=block_columns,
         block_depth=block_depth,
         span=span,
-        strip_rows=TILE_ROWS * strip_tiles,
+        strip_rows=strip_rows or TILE_ROWS * strip_tiles,
         sums_row_step=block_columns,
         row_blocks=row_blocks,
         column_blocks=column_blocks,

@@ -24,6 +24,7 @@ from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
 from twinstep.framework.ops.sliding import Slide, first_real_taps, slid_shape
 
 Sizes = tuple[int, ...]
+_FEW_PLACES = 1024
 
 
 def lower_conv(
@@ -176,8 +177,11 @@ def _padded(
     order = list(range(len(x.shape)))
     if scattered and not adjacent_channels:
         order.insert(1, order.pop())  # Channels came first in memory, and can stay so.
+    elif x.shape[-1] * ELEMENT_BYTES[x.element] % 512 == 0 and not copy and not adjacent_channels:
+        borders[-1] = 0, 16  # Keeps neighbouring positions out of one another's cache sets.
     result = planner.copy(permuted(x, order), [borders[axis] for axis in order], fill)
-    return permuted(result, [order.index(axis) for axis in range(len(order))])
+    result = permuted(result, [order.index(axis) for axis in range(len(order))])
+    return sliced(result, len(order) - 1, 0, 1, x.shape[-1])
 
 
 def _overlapping(
@@ -203,8 +207,13 @@ def _convolve(planner: Planner, windows: Operand, weight: Operand, epilogue: Epi
     if _is_depthwise((inputs, groups * outputs), groups):
         right = permuted(weight, [*range(rank), rank + 1])
         return planner.reduce(Product(windows, right, epilogue, 0, rank + 1), "weighted")
-    left = _groups_first(windows, groups)
-    right = permuted(weight, [rank + 1, *range(rank + 1), rank + 2])
+    depth = list(range(rank + 1))
+    if math.prod(windows.shape[: rank + 1]) <= _FEW_PLACES:
+        # Reordering the weights would cost as much as using them, so follow their memory order.
+        depth.sort(key=lambda axis: -abs(weight.strides[axis]))
+    order = [*range(rank + 2), *(rank + 2 + axis for axis in depth)]
+    left = permuted(_groups_first(windows, groups), order)
+    right = permuted(weight, [rank + 1, *depth, rank + 2])
     epilogue = map_operands(epilogue, functools.partial(_groups_first, groups=groups))
     return planner.multiply(Product(left, right, epilogue, 1, rank + 1))
 
