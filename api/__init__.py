@@ -45,10 +45,11 @@ complex128 = cdouble = _dtypes.complex128
 # Names whose modules load on first use, which keeps `import twinstep` quick.
 _LAZY = {
     "nn": "ParamAttr create_parameter",
-    "serialization": "save load",
+    "serialization.files": "save load",
+    "io.readers": "batch",
     "device": "CPUPlace CUDAPlace set_device get_device from_dlpack is_compiled_with_cuda",
     "distributed": "DataParallel",
-    "summary": "summary",
+    "model_summary": "summary",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
