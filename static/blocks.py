@@ -1,0 +1,182 @@
+"""Builds the inner Programs of control flow from Python functions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from twinstep.framework import dtypes
+from twinstep.framework.builder import Builder
+from twinstep.framework.context import context, using
+from twinstep.framework.dtypes import Array
+from twinstep.framework.errors import op_error
+from twinstep.framework.ir import Program, State
+from twinstep.framework.mode import T
+from twinstep.framework.operands import full
+from twinstep.framework.passes import prune
+from twinstep.framework.registry import OPS, Op
+from twinstep.framework.sizes import Dim, Extent, symbols_in
+from twinstep.framework.tape import Node
+from twinstep.framework.tensor import Tensor, wrap
+from twinstep.framework.types import TensorType
+from twinstep.framework.variable import Var
+from twinstep.framework.views import root_of
+from twinstep.static.control_ops import stop_gradient
+from twinstep.static.tracing.shadow import Shadow
+from twinstep.static.tracing.tracer import Tracer
+from twinstep.static.tracing.watch import SideEffect
+
+
+def enclosing_tracer() -> Tracer | None:
+    """Return the tracer at work, if ops go to one or to a block inside one."""
+    mode = context.mode
+    while isinstance(mode, Block):
+        mode = mode.outer
+    return mode if isinstance(mode, Tracer) else None
+
+
+class Block(Builder):
+    """A branch or a loop's body. The outer tensors that it uses are its state, until `closed`.
+
+    In a traced function, what a block cannot hold raises `SideEffect`, and Python then takes over.
+    """
+
+    def __init__(self, op: str) -> None:
+        super().__init__()
+        self.op, self.outer, self._tracer = op, context.mode, enclosing_tracer()
+        self.sources: dict[Var, frozenset[object]] = {}  # the tracked inputs behind each variable
+        self._assumed: set[Var] = set()
+
+    def refuse(self, problem: str, kind: type[Exception] = NotImplementedError) -> NoReturn:
+        """Give up on building this block."""
+        raise SideEffect if self._tracer is not None else op_error(kind, self.op, problem)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `function(*arguments)`, whose ops go to this block."""
+        watch = self._tracer and self._tracer.watch
+        with using(mode=self), watch.without_effects() if watch else contextlib.nullcontext():
+            result = function(*arguments)
+        for state in self.program.state.values():
+            shadow: Any = state.shadow
+            if shadow.grad_changed or (state.var in self._assumed and shadow.is_written):
+                self.refuse("it changes a gradient, or a tensor whose value Python has read")
+            if shadow._node is not shadow.first_node and not shadow.is_written:
+                self.refuse("it changes stop_gradient of a tensor from outside")
+        return result
+
+    def add_variable(self, type: TensorType, sources: frozenset[object]) -> Tensor:
+        """Add an input, which is tracked if it has `sources`."""
+        tensor = self.add_input(type)
+        if sources:
+            tensor._node, self.sources[tensor._data] = Node(None, (None,)), sources
+        return tensor
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        with using(mode=self.outer):
+            outer = self.outer.own(tensor)
+        if id(outer) not in self.program.state:
+            shadow = Shadow(outer, self.add_input(outer._type)._data, self._on_grad)
+            if outer._node is not None:
+                leaf = outer.is_leaf
+                shadow._node = shadow.first_node = Node(None, () if leaf else (None,))
+                shadow._leaf = shadow._node if leaf else Node(None, ())
+                self.sources[shadow.var] = frozenset([id(outer)])
+            self.program.state[id(outer)] = State(outer, shadow.var, shadow)
+        return self.program.state[id(outer)].shadow
+
+    def _on_grad(self, tensor: Tensor) -> None:
+        self.refuse("`.grad` cannot be used inside")
+
+    def apply(
+        self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
+    ) -> Any:
+        """Append the call, and mark where gradients stop."""
+        if op.effectful or OPS.get(op.name) is not op:
+            self.refuse(f"{op.name} has effects or Python state, so it cannot be used inside")
+        marked = [self.marked(x) if isinstance(x, Tensor) else x for x in tensors]
+        result = super().apply(op, marked, attrs, overwrite)
+        sources = frozenset().union(*(self.sources.get(x._data, ()) for x in marked))
+        for out in (result,) if isinstance(result, Tensor) else result:
+            if sources and out.dtype.differentiable:
+                self.sources[out._data] = sources
+        return result
+
+    def marked(self, tensor: Tensor) -> Tensor:
+        """Return a handle on `tensor` whose variable passes gradients only if `tensor` does."""
+        own = self.own(tensor)
+        if own._node is not None and own._node.hooks:
+            self.refuse("a hook cannot be registered inside")
+        if (own._node is not None and context.recording) or not own.dtype.differentiable:
+            return own
+        if own._data not in self.sources:
+            return own
+        with using(autocast=None):
+            return super().apply(stop_gradient, (wrap(own._data, own._type),), {})  # type: ignore[no-any-return]
+
+    def read(self, tensor: Tensor) -> Array:
+        """Return a constant, or what the outer mode knows of an outer tensor."""
+        own = self.own(tensor)
+        if isinstance(own, Shadow) and not own.is_written:
+            self._assumed.add(own.var)
+            with using(mode=self.outer):
+                return self.outer.read(own.real)
+        if self._tracer is not None and own._data.constant is None:
+            raise SideEffect
+        return super().read(tensor)
+
+    def can_read(self, tensor: Tensor) -> bool:
+        """Tell whether `read` would succeed or, in a traced function, hand over to Python."""
+        return self._tracer is not None or super().can_read(tensor)
+
+    def resolve(self, size: Extent) -> Extent:
+        """Hand over to Python if a traced function needs a size that depends on data."""
+        if self._tracer is not None and isinstance(size, Dim):
+            raise SideEffect
+        return size
+
+    def create_state(self, make: Callable[[], T]) -> T:
+        """Have the outer Program make it."""
+        if self._tracer is not None:
+            raise SideEffect
+        with using(mode=self.outer):
+            return self.outer.create_state(make)
+
+    def written(self) -> list[Tensor]:
+        """Return the outer tensors that the block changes."""
+        return [state.handle for state in self.program.state.values() if state.shadow.is_written]  # type: ignore[attr-defined]
+
+    def results(self, tensors: Iterable[Tensor]) -> list[Var]:
+        """Return the variables that the block gives for `tensors`."""
+        with using(mode=self):
+            return [self.marked(tensor)._data for tensor in tensors]
+
+    def closed(
+        self, operands: Sequence[Tensor], variables: list[Var], outputs: list[Var]
+    ) -> Program:
+        """Return the Program from `operands`, and then `variables`, to `outputs`."""
+        program = prune(self.program, outputs)
+        state = self.program.state
+        program.inputs = [
+            state[id(x)].var if id(x) in state else Var(x._type, program.key) for x in operands
+        ]
+        program.inputs += variables
+        return program
+
+
+def outer_operands(blocks: Sequence[Block], also: Sequence[Tensor] = ()) -> list[Tensor]:
+    """Return the outer tensors that blocks use, after an empty one for each unknown size."""
+    used = {key: state.handle for block in blocks for key, state in block.program.state.items()}
+    written = {id(root_of(x)) for block in blocks for x in block.written()}
+    roots = [id(root_of(x)) for x in used.values()]
+    if any(roots.count(root) > 1 for root in written):
+        blocks[0].refuse("it writes to an outer tensor and also uses a view of it")
+    calls = [call for block in blocks for call in block.program.instructions]
+    sizes = symbols_in([x._type.shape for x in (*used.values(), *also)])
+    named = symbols_in([tuple(call.attrs.values()) for call in calls])
+    own = symbols_in([var.type.shape for call in calls if call.op.dynamic for var in call.outputs])
+    own |= symbols_in([var.type.shape for block in blocks for var in block.program.inputs])
+    carriers = [
+        full((size, 0), 0, dtypes.bool_) for size in sorted(sizes | (named - own), key=hash)
+    ]
+    return [*carriers, *used.values()]

@@ -1,0 +1,84 @@
+"""Traces a function into one Program that stands alone, for every size that its spec allows."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from twinstep.framework.builder import Builder
+from twinstep.framework.context import using
+from twinstep.framework.dtypes import Array
+from twinstep.framework.errors import op_error
+from twinstep.framework.ir import Program
+from twinstep.framework.tensor import Tensor
+from twinstep.static import nest
+from twinstep.static.building import declared_type
+from twinstep.static.tracing.input_spec import InputSpec, as_spec
+
+
+class Exported(NamedTuple):
+    """A Program, and how its feeds nest into `arguments` and its outputs into the `result`."""
+
+    program: Program
+    arguments: Any
+    result: Any
+
+
+class _Exporter(Builder):
+    def read(self, tensor: Tensor) -> Array:
+        if not self.can_read(tensor):
+            problem = (
+                "Python reads a tensor's value here, which a saved Program cannot repeat; branch"
+                " with static.nn.cond and loop with static.nn.while_loop"
+            )
+            raise op_error(RuntimeError, "jit.save", problem, tensor)
+        return super().read(tensor)
+
+
+def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None) -> Exported:
+    """Return the Program of a function or Layer, whose state is the tensors that it reaches.
+
+    `input_spec` has an `InputSpec`, an example tensor, a nest of those or a plain value for each
+    argument. By default it is the one given to `to_static`.
+    """
+    forward = getattr(function, "forward", function)
+    if input_spec is None and (input_spec := getattr(forward, "input_spec", None)) is None:
+        input_spec = getattr(forward, "last_spec", None)
+    if input_spec is None:
+        problem = "give input_spec, to this call or to to_static, or call the traced function first"
+        raise op_error(ValueError, "jit.save", problem)
+    builder = _Exporter()
+    feeds = builder.program.feeds
+    parameters = inspect.signature(forward).parameters.values()
+    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+
+    def argument(spec: Any, default_name: str) -> Any:
+        if not isinstance(spec := as_spec(spec), InputSpec):
+            return spec
+        if spec.name in feeds:
+            raise op_error(ValueError, "jit.save", f"two inputs are named {spec.name!r}")
+        numbered = (f"{default_name}_{number}" for number in itertools.count(1))
+        free = (name for name in itertools.chain([default_name], numbered) if name not in feeds)
+        tensor = builder.add_input(declared_type(spec.shape, spec.dtype, "jit.save"))
+        tensor.name = spec.name or next(free)
+        feeds[tensor.name] = tensor._data
+        return tensor
+
+    with using(mode=builder, recording=True):
+        arguments = [
+            nest.map_leaves(lambda spec, name=name: argument(spec, name), specs)  # type: ignore[misc]
+            for specs, name in zip(
+                input_spec, itertools.chain(names, itertools.repeat("x")), strict=False
+            )
+        ]
+        structure = nest.describe(arguments)
+        result = function(*arguments)
+        for leaf in nest.leaves(result):
+            if isinstance(leaf, Tensor):
+                builder.program.outputs.append(builder.own(leaf)._data)
+            elif not isinstance(leaf, int | float | str | None):
+                problem = f"a saved Program cannot return a {type(leaf).__name__}; return a Tensor"
+                raise op_error(TypeError, "jit.save", problem)
+    return Exported(builder.program, structure, nest.describe(result))

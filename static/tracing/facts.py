@@ -1,0 +1,191 @@
+"""Facts about particular Python objects, which must still hold for a trace to be reused."""
+
+from __future__ import annotations
+
+import reprlib
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import MemberDescriptorType
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework.dtypes import Array
+from twinstep.static.tracing.fingerprint import Fingerprint
+from twinstep.static.tracing.purity import is_constant, same
+
+ABSENT: Any = object()
+_PLAIN = (int, float, str, tuple, np.generic)
+_SCANNED = 48  # a larger namespace is looked up name by name
+
+
+def _changed(where: str, old: object, new: object) -> str:
+    if old is ABSENT or new is ABSENT:
+        return f"{where} was {'added' if old is ABSENT else 'deleted'}"
+    if is_constant(old) and is_constant(new):
+        return f"{where} changed from {reprlib.repr(old)} to {reprlib.repr(new)}"
+    return f"{where} changed"
+
+
+def items_of(container: Any) -> tuple[Any, ...]:
+    """Return a container's items, or a dict's keys and then its values, without running its code."""
+    base = next(kind for kind in type(container).__mro__ if kind.__module__ in _CONTAINER_MODULES)
+    if issubclass(base, dict):
+        base = OrderedDict if isinstance(container, OrderedDict) else dict
+        return (*base.keys(container), *base.values(container))  # type: ignore[arg-type]
+    return tuple(base.__iter__(container))  # type: ignore[attr-defined]
+
+
+_CONTAINER_MODULES = ("builtins", "collections")
+
+
+def slots_of(kind: type) -> list[tuple[str, MemberDescriptorType]]:
+    """Return the `__slots__` of a class and its bases."""
+    return [
+        (name, member)
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+    ]
+
+
+def same_array(array: Array, copy: Array) -> bool:
+    """Tell whether two arrays have the same dtype, shape and bits."""
+    alike = array.dtype == copy.dtype and array.shape == copy.shape
+    return alike and array.tobytes() == copy.tobytes()
+
+
+def read(getter: Callable[[Any], Any], owner: object) -> Any:
+    """Return a slot or a cell's contents, which may be unset."""
+    try:
+        return getter(owner)
+    except (AttributeError, ValueError):
+        return ABSENT
+
+
+@dataclass(eq=False, slots=True)
+class Fact(ABC):
+    """Something about `owner`, which the user's code calls `where`."""
+
+    owner: Any
+    where: str
+
+    @abstractmethod
+    def change(self) -> str | None:
+        """Say what is different now, if anything is."""
+
+    def names(self) -> list[str]:
+        """Return the user's names for the plain values that this guards."""
+        return [self.where]
+
+    def imprint(self, fingerprint: Fingerprint) -> bool:
+        """Add native checks that imply this fact, if that is possible."""
+        return False
+
+
+@dataclass(eq=False, slots=True)
+class Field(Fact):
+    """`getter(owner)` is `expected`. The owner keeps it `offset` bytes in, if that is known."""
+
+    getter: Callable[[Any], Any]
+    expected: Any
+    offset: int | None = None
+
+    def change(self) -> str | None:
+        """Compare the field."""
+        now = read(self.getter, self.owner)
+        return None if same(now, self.expected) else _changed(self.where, self.expected, now)
+
+    def names(self) -> list[str]:
+        """Name a number or a text."""
+        return [self.where] * isinstance(self.expected, _PLAIN)
+
+    def imprint(self, fingerprint: Fingerprint) -> bool:
+        """Compare the pointer."""
+        if self.offset is None:
+            return fingerprint.call(self.getter, self.owner, self.expected)
+        address = 0 if self.expected is ABSENT else id(self.expected)
+        fingerprint.word(self.owner, self.offset, address)
+        return True
+
+
+@dataclass(eq=False, slots=True)
+class Names(Fact):
+    """A namespace has the `expected` values, and no key in `mentioned` beyond those it had.
+
+    `mentioned` is None if every name counts.
+    """
+
+    had: Collection[str]
+    expected: dict[str, Any]
+    mentioned: Collection[str] | None
+
+    def change(self) -> str | None:
+        """Compare the names."""
+        for name, old in self.expected.items():
+            if not same(now := self.owner.get(name, ABSENT), old):
+                return _changed(f"{self.where}{name}", old, now)
+        for name in self.owner.keys() - self.had:
+            if self.mentioned is None or name in self.mentioned:
+                return _changed(f"{self.where}{name}", ABSENT, None)
+        return None
+
+    def names(self) -> list[str]:
+        """Name the public numbers and texts."""
+        plain = (name for name, value in self.expected.items() if isinstance(value, _PLAIN))
+        return [f"{self.where}{name}" for name in plain if not name.startswith("_")]
+
+    def imprint(self, fingerprint: Fingerprint) -> bool:
+        """Compare every key, and the values that matter."""
+        ids = {name: 0 if old is ABSENT else id(old) for name, old in self.expected.items()}
+        if len(self.had) <= _SCANNED:
+            fingerprint.entries(self.owner, [(name, ids.get(name, 0)) for name in self.had])
+            return True
+        if self.mentioned != ():
+            fingerprint.length(self.owner, len(self.had))
+        for name, address in ids.items():
+            fingerprint.lookup(self.owner, name, address)
+        return True
+
+
+@dataclass(eq=False, slots=True)
+class Items(Fact):
+    """A container has the `expected` items, as `items_of` lists them."""
+
+    expected: tuple[Any, ...]
+
+    def change(self) -> str | None:
+        """Compare the items."""
+        return None if same(items_of(self.owner), self.expected) else f"{self.where} changed"
+
+    def names(self) -> list[str]:
+        """Name a container that is public."""
+        return [self.where] * ("._" not in self.where and "optimize_attr" not in self.where)
+
+    def imprint(self, fingerprint: Fingerprint) -> bool:
+        """Compare the pointers of a list or a dict."""
+        count = len(self.expected) // 2
+        if not self.expected and isinstance(self.owner, list | dict):
+            fingerprint.length(self.owner, 0)
+        elif isinstance(self.owner, list):
+            fingerprint.items(self.owner, self.expected)
+        elif isinstance(self.owner, dict) and not isinstance(self.owner, OrderedDict):
+            values = map(id, self.expected[count:])
+            fingerprint.entries(self.owner, list(zip(self.expected, values, strict=False)))
+        else:
+            return False
+        return True
+
+
+@dataclass(eq=False, slots=True)
+class Elements(Fact):
+    """A NumPy array equals `copy`."""
+
+    copy: np.ndarray[Any, Any]
+
+    def change(self) -> str | None:
+        """Compare the bits."""
+        return None if same_array(self.owner, self.copy) else f"{self.where} changed"

@@ -1,0 +1,93 @@
+"""One traced call, from running its Python to deciding whether later calls may skip that."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from twinstep.framework import random
+from twinstep.framework.context import using
+from twinstep.static.tracing.closing import Closing
+from twinstep.static.tracing.guard import Guard, tracking
+from twinstep.static.tracing.replay import Replay
+from twinstep.static.tracing.results import Maker
+from twinstep.static.tracing.structure import Routines
+from twinstep.static.tracing.tracer import Read, Reason, Tracer
+
+
+class Trace(NamedTuple):
+    """Stands for the function wherever `guard` holds and the values read are the same."""
+
+    guard: Guard
+    replay: Replay
+    result: Maker
+    read_lines: list[str]
+
+
+class Traced(NamedTuple):
+    """What came of tracing a call. Without `obstacles`, a watched call gives a `trace`."""
+
+    result: Any
+    trace: Trace | None
+    obstacles: list[Reason]
+    reads: list[Read]
+    replay: Replay
+
+
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    routines: Routines,
+    watched: bool,
+) -> Traced:
+    """Run the function's Python on symbolic tensors, and then the Program that this builds."""
+    tracer = Tracer(watched)
+    try:
+        with using(mode=tracer):
+            if tracer.watch is None:
+                result = function(*args, **kwargs)
+            else:
+                result = tracer.watch.call(function, args, kwargs)
+    except Exception:
+        # What came before the error has happened, as it would have in eager mode.
+        closing = Closing(tracer, routines)
+        closing.close(compiled=False)
+        closing.finish()
+        raise
+    guard = _guard(tracer, args, kwargs)
+    closing = Closing(tracer, routines)
+    maker = None if guard is None else closing.result_maker(result)
+    gc.collect(0)  # tensors that only garbage holds are not results
+    closing.close(compiled=not tracer.evaluator.had_effects)
+    closing.finish()
+    trace = None
+    if guard is not None and maker is not None and not tracer.obstacles:
+        trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
+    return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay)
+
+
+def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Guard | None:
+    """Return the guard, if the call left alone all the Python state that it reached."""
+    if tracer.watch is None:
+        return None
+    reach, used = tracer.watch.reach, [shadow.real for shadow in tracer.shadows]
+    if tracer.watch.backward_line and 2 in map(tracking, used):
+        problem = "a backward pass in it may go on into a graph that was recorded outside"
+        tracer.refuse(problem, tracer.watch.backward_line)
+    if tracer.reads and any(call.op.effectful for call in tracer.program.instructions):
+        tracer.refuse("it reads a value and has an op with effects", tracer.reads[0].line)
+    if tracer.obstacles:
+        return None
+    guard = reach.guard(used, [shadow.real for shadow in tracer.shadows if shadow.is_written])
+    found = guard.check(args, kwargs)
+    if isinstance(found, str):
+        tracer.refuse(f"it changes Python state: {found}", tracer.watch.line_of(found))
+    elif any(id(found[at]) != key for key, at in reach.routes.positions.items()):
+        tracer.refuse("it replaces something inside an argument")
+    elif tracer.is_new_state:
+        tracer.refuse("it creates parameters or other lasting tensors")
+    elif not all(reach.has(tensor) or tensor is random.state for tensor in used):
+        tracer.refuse("it uses a tensor that no guard can follow")
+    return None if tracer.obstacles else guard

@@ -1,0 +1,183 @@
+"""The Mode of a function that is being traced: it builds a Program, and behaves as eager does."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from twinstep.framework.builder import Builder
+from twinstep.framework.context import Context, user_line, using
+from twinstep.framework.devices.backend import to_host
+from twinstep.framework.dtypes import Array
+from twinstep.framework.ir import State
+from twinstep.framework.mode import T
+from twinstep.framework.operands import as_tensor
+from twinstep.framework.signature import Signature
+from twinstep.framework.sizes import Dim, Extent
+from twinstep.framework.tape import Node
+from twinstep.framework.tensor import Tensor, snapshot
+from twinstep.framework.types import TensorType
+from twinstep.framework.variable import Handles, Var
+from twinstep.framework.views import View, assign, root_of
+from twinstep.static.tracing.evaluator import Evaluator
+from twinstep.static.tracing.shadow import Shadow
+from twinstep.static.tracing.watch import Watch
+
+BY_REQUEST = "it calls a function marked not_to_static"
+
+
+class Reason(NamedTuple):
+    """Why something happened, and the user's line."""
+
+    text: str
+    line: str
+
+    def __str__(self) -> str:
+        return f"{self.text} (at {self.line})"
+
+
+class Read(NamedTuple):
+    """A value that Python saw."""
+
+    var: Var
+    value: Array
+    line: str
+
+
+class Tracer(Builder):
+    """Records one call. Tensors from outside stay as they are until the Program has run.
+
+    A shadow shares its tensor's node, so a backward pass inside goes on into a graph outside.
+    `obstacles` lists why the trace cannot stand for later calls.
+    """
+
+    def __init__(self, watched: bool) -> None:
+        super().__init__()
+        self.program.key = self.handles = Handles()
+        self.shadows: list[Shadow] = []
+        self.reads: list[Read] = []
+        self.obstacles: list[Reason] = []
+        self.is_new_state = False
+        self.loop_entries = 0  # the reads that only tell whether a `while_loop` runs at all
+        self.first_order = Node(None, ()).order
+        self.evaluator = Evaluator(self.program)
+        self.watch = Watch(self.refuse) if watched else None
+        self.joined: set[int] = set()  # the ids of the roots whose views are views inside too
+        self._sharing: dict[int, list[Shadow]] = {}  # by the id of their root
+        self._overlapping: dict[int, list[Shadow]] = {}
+
+    def refuse(self, text: str, line: str | None = None) -> None:
+        """Note that the Python must run again on the next call."""
+        self.obstacles.append(Reason(text, line or user_line()))
+
+    def unwatched(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context for work that is not the traced function's."""
+        return contextlib.nullcontext() if self.watch is None else self.watch.paused()
+
+    # Tensors from outside.
+
+    def own(self, tensor: Tensor) -> Tensor:
+        """Return `tensor` if the trace made it, and otherwise its shadow."""
+        if self._overlapping and self.program.writes:
+            self._join_written()
+        own = super().own(tensor)
+        if not weakref.getweakrefcount(own):  # made without `wrap`, as `Tensor(...)` is
+            self.handles.append(weakref.ref(own))
+        return own
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        if (state := self.program.state.get(id(tensor))) is not None:
+            return state.shadow
+        return self.capture(tensor)
+
+    def add_state(self, tensor: Tensor) -> Tensor:
+        """Add an input for `tensor`. A view is an input of its own, whatever it is a view of."""
+        with self.unwatched():
+            Context.mode.own(tensor)
+            shadow = Shadow(tensor, self.add_input(tensor._type)._data, self._use_grad)
+            if self.watch is not None:
+                self.watch.reach.use(tensor)
+        self.program.state[id(tensor)] = State(tensor, shadow.var, shadow)
+        self.shadows.append(shadow)
+        self.evaluator.add_input(shadow.var, tensor)
+        root = id(root_of(tensor))
+        group = self._sharing.setdefault(root, [])
+        group.append(shadow)
+        if root in self.joined:
+            self._join(shadow)
+        elif len(group) > 1:
+            self._overlapping[root] = group
+            self._join_written()
+        return shadow
+
+    def _use_grad(self, tensor: Tensor) -> None:
+        if self.watch is not None:
+            with self.unwatched():
+                self.watch.reach.use_grad(tensor)
+
+    def _join_written(self) -> None:
+        """Make tensors that share memory outside do so inside, once one of them is written to."""
+        for root, group in list(self._overlapping.items()):
+            written = next((shadow for shadow in group if shadow.is_written), None)
+            if written is None or self._overlapping.pop(root, None) is None:
+                continue
+            self.joined.add(root)
+            value = snapshot(written)
+            for shadow in list(group):
+                self._join(shadow)
+            if written.real._view is not None:
+                with using(recording=value._node is not written.first_node):
+                    assign(written, value)
+
+    def _join(self, shadow: Shadow) -> None:
+        if self.watch is not None and self.watch.reach.routes.name_of(shadow.real):
+            self.refuse("it writes to memory that an argument shares with another tensor")
+        if (view := shadow.real._view) is not None:
+            shadow._view = View(self.own(view.base), view.path, view.linked)
+
+    def is_joined(self, shadow: Shadow) -> bool:
+        """Tell whether `shadow` is a view whose writes have gone to its base's shadow."""
+        return shadow.real._view is not None and id(root_of(shadow.real)) in self.joined
+
+    def create_state(self, make: Callable[[], T]) -> T:
+        """Compute lasting state at once, so that this trace uses it as later ones will."""
+        made = make()
+        self.is_new_state = True
+        if isinstance(made._data, Var):
+            with self.unwatched():
+                made._data, made._view = self.evaluator.value(made._data), None
+        return made
+
+    def parameters(self) -> list[Tensor]:
+        """Return none, as eager mode does."""
+        return []
+
+    # Values.
+
+    def run(
+        self, signature: Signature, values: list[Any], overwrite: bool
+    ) -> tuple[Sequence[Any], Sequence[TensorType]]:
+        """Append the call. Sizes that depend on data get the same symbols in every trace."""
+        outputs, types = super().run(signature, values, overwrite)
+        if signature.op.dynamic:
+            types = self.evaluator.rename_sizes(outputs)
+        return outputs, types
+
+    def read(self, tensor: Tensor) -> Array:
+        """Evaluate the Program so far, and remember that the rest depends on this value."""
+        var = self.own(tensor)._data
+        with self.unwatched():
+            value = to_host(self.evaluator.value(var))
+        if var.constant is None:
+            self.reads.append(Read(var, value, user_line()))
+        return value
+
+    def can_read(self, tensor: Tensor) -> bool:
+        """Say yes: any value can be evaluated."""
+        return True
+
+    def resolve(self, size: Extent) -> Extent:
+        """Return the value of a size that depends on data."""
+        return int(self.read(as_tensor(size))) if isinstance(size, Dim) else size

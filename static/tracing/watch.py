@@ -1,0 +1,304 @@
+"""Watches which lines a function runs, and hands the names in them to the walk."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import functools
+import gc
+import importlib.util
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from twinstep.framework import backward
+from twinstep.framework.context import user_line
+from twinstep.framework.tensor import Tensor
+from twinstep.static.tracing.purity import Trust, in_standard_library, is_constant, trust_in
+from twinstep.static.tracing.reach import Reach
+
+_REBINDS = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")
+_CHANGES_ITEMS = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_WITHOUT_EFFECTS = ("twinstep.amp", "twinstep.autograd.recording")  # they undo what they set
+_MUTATORS = frozenset(
+    """add append appendleft clear copyto delattr discard extend fill heappop heappush insert next
+    pop popitem popleft put remove reverse setattr setdefault sort update""".split()  # noqa: SIM905
+)
+# Names through which native code reads attributes that no line spells out.
+_IMPLIED = {"vars": "__dict__", "__reduce_ex__": "__dict__", "name": "_name"}
+_unwatched: dict[int, CodeType] = {}
+
+
+@dataclass
+class _Line:
+    """What the instructions of one line mention."""
+
+    attributes: list[str] = field(default_factory=list)
+    globals: list[str] = field(default_factory=list)
+    imports: list[tuple[str, int]] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    rebinds: bool = False  # an attribute, a global or a variable of an enclosing function
+    mutates: bool = False  # or seems to: it sets an item, or names a method such as `append`
+
+    def has_effects(self, frame: FrameType) -> bool:
+        """Tell whether the line may change something other than tensors and its own variables."""
+        if self.rebinds or not self.mutates:
+            return self.rebinds
+        values = [*map(frame.f_locals.get, self.variables), *map(frame.f_globals.get, self.globals)]
+        return not all(
+            is_constant(value)
+            or isinstance(value, Tensor)
+            or (isinstance(value, ModuleType) and trust_in(value.__name__) is Trust.API)
+            for value in values
+        )
+
+
+@functools.lru_cache(4096)
+def _lines(code: CodeType) -> dict[int | None, _Line]:
+    lines: dict[int | None, _Line] = {}
+    instructions = [call for call in dis.get_instructions(code) if call.opname != "EXTENDED_ARG"]
+    for at, instruction in enumerate(instructions):
+        line = lines.setdefault(instruction.positions and instruction.positions.lineno, _Line())
+        opname, name = instruction.opname, instruction.argval
+        if opname == "IMPORT_NAME":
+            line.imports.append((name, instructions[at - 2].argval))
+            line.attributes += name.split(".")
+        elif opname.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
+            line.globals.append(name)
+        elif instruction.opcode in dis.hasname or opname.endswith("_DEREF"):
+            line.attributes.append(name)
+        elif opname == "MATCH_CLASS":
+            line.attributes += ("__dict__", "__match_args__")
+        if instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
+            line.variables += [name] if isinstance(name, str) else name
+        named = instruction.opcode in dis.hasname
+        line.rebinds |= opname in _REBINDS or (opname == "STORE_DEREF" and name in code.co_freevars)
+        line.mutates |= opname in _CHANGES_ITEMS or (named and name in _MUTATORS)
+        if named and name in _IMPLIED:
+            line.attributes.append(_IMPLIED[name])
+    return lines
+
+
+def _sets_attributes(frame: FrameType) -> bool:
+    if frame.f_globals["__name__"].startswith(_WITHOUT_EFFECTS):
+        return False
+    return any(line.rebinds for line in _lines(frame.f_code).values())
+
+
+class SideEffect(BaseException):
+    """Raised instead of running a line that may have an effect, where none is allowed."""
+
+
+class _Watching(threading.local):
+    watch: Watch | None = None
+
+
+_thread = _Watching()
+
+
+def _reporting(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `getattr` or its like, made to report the names that are computed."""
+
+    def report(owner: object, name: str, /, *more: Any) -> Any:
+        if _thread.watch is not None and isinstance(name, str):
+            _thread.watch.computed(name, sys._getframe(1))
+        return original(owner, name, *more)
+
+    vars(report)["stands_for"] = original
+    return report
+
+
+class _Interception:
+    """While any thread watches, `getattr` reports and the collector runs no finalizers."""
+
+    def __init__(self) -> None:
+        self._watches: list[object] = []
+        self._originals = {
+            name: vars(builtins)[name] for name in ("getattr", "hasattr", "setattr", "delattr")
+        }
+        self._reporters = {name: _reporting(value) for name, value in self._originals.items()}
+        self._collects = gc.isenabled()
+
+    def __enter__(self) -> None:
+        self._watches.append(None)
+        self._collects |= gc.isenabled()
+        gc.disable()
+        vars(builtins).update(self._reporters)
+
+    def __exit__(self, *_: object) -> None:
+        self._watches.pop()
+        if not self._watches:
+            vars(builtins).update(self._originals)
+            if self._collects:
+                gc.enable()
+            self._collects = False
+
+
+_interception = _Interception()
+
+
+class Watch:
+    """Runs a function once and finds the Python state that it depends on.
+
+    `refuse` is told of anything that a guard cannot cover.
+    """
+
+    def __init__(self, refuse: Callable[[str, str], None]) -> None:
+        self.reach = Reach(lambda problem: self._refuse(problem))
+        self.backward_line: str | None = None  # of the first backward pass, if one ran
+        self._report = refuse
+        self._line: str | None = None
+        self._started: dict[int, tuple[CodeType, Trust]] = {}
+        self._done: set[tuple[int, int | None]] = set()
+        self._writers: dict[str, set[str]] = {}  # the names in each line that may write
+        self._without_effects = False
+        self._paused = False
+
+    def _refuse(self, problem: str) -> None:
+        self._report(problem, self._line or user_line())
+        if self._without_effects:
+            raise SideEffect
+
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Return `function(*args, **kwargs)`."""
+        self.reach.start(function, args, kwargs)
+        outer, tracer = _thread.watch, sys.gettrace()
+        with _interception:
+            try:
+                _thread.watch = self
+                sys.settrace(self._on_call)
+                return function(*args, **kwargs)
+            finally:
+                if sys.gettrace() != self._on_call:
+                    self._report("a debugger or an overflow ended the watch", user_line())
+                sys.settrace(tracer)
+                _thread.watch = outer
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Watch nothing in a `with` block."""
+        before, self._paused = self._paused, True
+        try:
+            sys.settrace(None)
+            yield
+        finally:
+            self._paused = before
+            sys.settrace(None if before else self._on_call)
+
+    @contextlib.contextmanager
+    def without_effects(self) -> Iterator[None]:
+        """Raise `SideEffect` before any line in a `with` block that may have one."""
+        before, self._without_effects = self._without_effects, True
+        try:
+            yield
+        finally:
+            self._without_effects = before
+            sys.settrace(self._on_call)  # Python drops a trace function that raises
+
+    def line_of(self, change: str) -> str | None:
+        """Return the line most likely to have made a change that a guard reports."""
+        words = set(re.findall(r"\w+", change.partition(" changed")[0].partition(" was")[0]))
+        best = max(self._writers, key=lambda line: len(words & self._writers[line]), default=None)
+        return best if best and words & self._writers[best] else None
+
+    def computed(self, name: str, caller: FrameType) -> None:
+        """Follow a name that was given to `getattr` or its like."""
+        if not self._paused and (started := self._started.get(id(caller.f_code))):
+            with self.paused():
+                self.reach.mention([name], by_user=started[1] is not Trust.API)
+                if name in _IMPLIED:
+                    self.reach.mention([_IMPLIED[name]], by_user=True)
+
+    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        code = frame.f_code
+        if id(code) in _unwatched or self._paused:
+            return None
+        started = self._started.get(id(code))
+        trust = started[1] if started else trust_in(frame.f_globals.get("__name__"))
+        if self._without_effects and trust is Trust.API and _sets_attributes(frame):
+            raise SideEffect
+        if started:
+            return self._on_line if trust is Trust.USER else None
+        if code is backward.walk.__code__:
+            self.backward_line = self.backward_line or user_line()
+            return None
+        if trust is Trust.OPAQUE:
+            _unwatched[id(code)] = code
+            return None
+        if code.co_name == "_find_and_load" and in_standard_library(code):
+            self._paused = True
+            return self._until_imported
+        if in_standard_library(code) and not self._called_by_user(frame):
+            return None
+        self._started[id(code)] = code, trust
+        self.reach.mention([id(code), code.co_name])
+        if trust is Trust.USER:
+            if id(code) not in self.reach.functions:
+                self._refuse(f"{code.co_qualname} was reached in a way that no guard can follow")
+            self.reach.functions.update(id(inner) for inner in code.co_consts)
+            self._read(frame, None)
+            return self._on_line
+        self.reach.mention(set(code.co_names + code.co_freevars) - {"__dict__"})
+        if trust is Trust.API:
+            self._read_settings(frame)
+        return None
+
+    def _called_by_user(self, frame: FrameType) -> bool:
+        caller = frame.f_back
+        while caller is not None and in_standard_library(caller.f_code):
+            caller = caller.f_back
+        return caller is not None and trust_in(caller.f_globals.get("__name__")) is Trust.USER
+
+    def _until_imported(self, frame: FrameType, event: str, arg: object) -> Any:
+        self._paused = event != "return"
+        return self._until_imported
+
+    def _read_settings(self, frame: FrameType) -> None:
+        """Follow the globals of twinstep's own API that are neither code nor constants."""
+        for name in frame.f_code.co_names:
+            value = frame.f_globals.get(name, frame)
+            if not (value is frame or name.isupper() or callable(value)) and not (
+                isinstance(value, ModuleType) or trust_in(type(value).__module__) is Trust.OPAQUE
+            ):
+                self.reach.mention_global(frame, name)
+
+    def _on_line(self, frame: FrameType, event: str, arg: object) -> Any:
+        if event == "line" and not self._paused:
+            self._read(frame, frame.f_lineno)
+        return self._on_line
+
+    def _read(self, frame: FrameType, number: int | None) -> None:
+        key = id(frame.f_code), number
+        if key in self._done and not self._without_effects:
+            return
+        line = _lines(frame.f_code).get(number, _Line())
+        if self._without_effects and line.has_effects(frame):
+            raise SideEffect
+        self._done.add(key)
+        self._line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        if line.rebinds or line.mutates:
+            self._writers[self._line] = {*line.attributes, *line.globals}
+        for name in line.globals:
+            self.reach.mention_global(frame, name)
+        for name, level in line.imports:
+            self._read_import(frame, name, level)
+        self.reach.mention(line.attributes, by_user=True)
+        self._line = None
+
+    def _read_import(self, frame: FrameType, name: str, level: int) -> None:
+        with contextlib.suppress(ImportError):  # the line itself will raise it
+            name = importlib.util.resolve_name(
+                "." * level + name, frame.f_globals.get("__package__")
+            )
+        for imported in {name, name.partition(".")[0]}:
+            if imported in sys.modules:
+                self.reach.add(sys.modules[imported], imported)
+            else:
+                self._refuse(f"it imports {imported}")
