@@ -44,10 +44,11 @@ complex128 = cdouble = _dtypes.complex128
 
 # Names whose modules load on first use, which keeps `import twinstep` quick.
 _LAZY = {
-    "nn": "ParamAttr create_parameter",
+    "nn.parameter": "ParamAttr create_parameter",
     "serialization.files": "save load",
     "io.readers": "batch",
-    "device": "CPUPlace CUDAPlace set_device get_device from_dlpack is_compiled_with_cuda",
+    "device": "Place CPUPlace CUDAPlace set_device get_device is_compiled_with_cuda",
+    "utils.dlpack": "from_dlpack to_dlpack",
     "distributed": "DataParallel",
     "model_summary": "summary",
 }

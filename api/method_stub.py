@@ -19,7 +19,7 @@ _HEADER = """\
 # ruff: noqa: E501
 # fmt: off
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from twinstep.framework.autograd import HookHandle
@@ -28,7 +28,7 @@ from twinstep.framework.tensor import Tensor
 
 class TensorMethods:
 """
-_IMPORTED = {"Any", "Array", "Callable", "DTypeLike", "HookHandle", "None", "Sequence", "Tensor"}
+_IMPORTED = {"Any", "Array", "Callable", "DTypeLike", "HookHandle", "None", "Tensor"}
 _BUILTIN = {"bool", "complex", "dict", "float", "int", "list", "object", "str", "tuple"}
 
 
@@ -48,7 +48,7 @@ def _declaration(name: str, function: Any) -> str:
     for parameter in list(signature.parameters.values())[1:]:
         if parameter.kind is parameter.KEYWORD_ONLY and not any("*" in part for part in parts):
             parts.append("*")
-        stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+        stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(parameter.kind.name, "")
         default = "" if parameter.default is parameter.empty else " = ..."
         parts.append(f"{stars}{parameter.name}: {_annotation(parameter.annotation)}{default}")
     line = f"    def {name}({', '.join(parts)}) -> {_annotation(signature.return_annotation)}: ..."

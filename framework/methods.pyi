@@ -2,7 +2,7 @@
 # ruff: noqa: E501
 # fmt: off
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from twinstep.framework.autograd import HookHandle
