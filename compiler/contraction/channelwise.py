@@ -7,11 +7,11 @@ from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
     Strip,
-    clamped,
     each_vector,
     entry,
     store_sums,
     strip_function,
+    tile_rows,
 )
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value, constant, vector
 
@@ -33,14 +33,11 @@ def channelwise_ir(registers: Registers, reduction: Reduction) -> str:
     fn, strip = strip_function()
     element = registers.element
     with fn.loop(0, strip.rows, TILE_ROWS) as tile:
-        rows = clamped(fn, tile.index, TILE_ROWS, strip.rows)
-        offsets = [entry(fn, strip.row_offsets, row) for row in rows]
-        row_starts = [fn.mul(fn.add(tile.index, i), strip.sums_row_step) for i in range(TILE_ROWS)]
+        rows = tile_rows(fn, element, strip, tile.index)
 
         def channels(column: Value, mask: Value | None, _: list[Value]) -> None:
-            totals = _reduce(fn, registers, reduction, strip, offsets, column, mask)
-            sums = fn.offset(strip.sums, element, column)
-            store_sums(fn, strip, totals, [fn.offset(sums, element, i) for i in row_starts])
+            totals = _reduce(fn, registers, reduction, strip, rows.offsets, column, mask)
+            store_sums(fn, strip, totals, [fn.offset(row, element, column) for row in rows.sums])
 
         each_vector(fn, strip.columns, registers.lanes, channels)
     return fn.text()

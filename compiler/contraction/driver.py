@@ -65,7 +65,11 @@ class _Driver:
         self.left, self.labels, self.right = words.pointer(), words.pointer(), words.pointer()
         self.left_batches, self.left_rows, self.left_depths = (words.walk() for _ in range(3))
         self.right_batches = words.walk()
-        self.pack, self.strip, self.epilogue = words.pointer(), words.pointer(), words.pointer()
+        self.pack, self.strip, self.delegate = words.pointer(), words.pointer(), words.pointer()
+        self.result, self.result_batches = words.pointer(), words.walk()
+        self.epilogue = words.pointer()
+        # Without an epilogue, the sums go straight to `result`.
+        self.has_epilogue = fn.compare("!=", self.epilogue, Value("ptr", "null"))
         self.epilogue_words = fn.offset(fn.parameters[0], "i64", words.position)
         self.panels, self.sums = fn.alloca("i8", PANELS_BYTES), fn.alloca("i8", SUMS_BYTES)
         # Which block `panels` holds: neighbouring units often need the same one.
@@ -102,7 +106,11 @@ class _Driver:
         packed = fn.sub(columns, in_place)
         # With a single block of depth, every strip can use the same few cache lines for its sums.
         several = fn.compare(">", span_depth, schedule.block_depth)
-        strip_step = fn.select(several, schedule.sums_row_step, 0)
+        reused = fn.binary("and", self.has_epilogue, fn.binary("xor", several, 1))
+        strip_step = fn.select(reused, 0, schedule.sums_row_step)
+        corner = fn.add(fn.mul(first_row, schedule.sums_row_step), first_column)
+        corner = fn.add(corner, self.result_batches.at(fn, result_batch))
+        sums = fn.select(self.has_epilogue, self.sums, fn.offset(self.result, element, corner))
 
         # An empty sum still takes one pass, which hands zeros to the epilogue.
         with fn.loop(0, fn.intrinsic("smax", span_depth, 1), schedule.block_depth) as block:
@@ -124,8 +132,9 @@ class _Driver:
                     row_offsets=row_offsets,
                     depth_offsets=depth_offsets,
                     labels=fn.offset(self.labels, "i32", left),
+                    delegate=self.delegate,
                     right=right,
-                    sums=fn.offset(self.sums, element, fn.mul(strip.index, strip_step)),
+                    sums=fn.offset(sums, element, fn.mul(strip.index, strip_step)),
                     rows=self._extent(strip.index, schedule.strip_rows, rows),
                     depth=depth,
                     columns=in_place,
@@ -135,10 +144,10 @@ class _Driver:
                     accumulate=block.index,
                 )
                 self._strips(call, packed)
-                with fn.when(is_last):
-                    sums = self.epilogue_words, call.sums, schedule.sums_row_step
+                with fn.when(fn.binary("and", is_last, self.has_epilogue)):
+                    source = self.epilogue_words, call.sums, schedule.sums_row_step
                     where = result_batch, row, call.rows, first_column, columns
-                    call_pointer(fn, self.epilogue, [*sums, *where])
+                    call_pointer(fn, self.epilogue, [*source, *where])
 
     def _pack(self, source: Value, depth: Value, columns: Value) -> None:
         fn = self.fn

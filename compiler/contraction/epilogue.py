@@ -108,7 +108,7 @@ def _epilogue_ir(
         row_sums = start_row(row.index)
         with fn.loop(0, columns, lanes, [zero, *(each.load(zero) for each in readers)]) as step:
             column, *reads = step.carried
-            following = fn.intrinsic("smin", fn.add(column, lanes), last)
+            following = fn.intrinsic("smin", fn.add(step.index, lanes), last)
             step.carried = [following, *(each.load(following) for each in readers)]
             finish(row_sums, column, reads, None)
     with fn.when(fn.compare("<", last, 0)):

@@ -11,17 +11,17 @@ from twinstep.compiler.contraction.strip import (
 )
 from twinstep.compiler.native.function import Function, Value, vector
 
-_COLUMNS = 8
+COLUMNS_AT_ONCE = 8
 
 
 def inner_product_ir(registers: Registers) -> str:
     """A strip kernel that vectorises along the sum, so a transposed operand needs no packing."""
     fn, strip = strip_function()
     element = registers.element
-    with fn.loop(0, strip.columns, _COLUMNS) as group:
+    with fn.loop(0, strip.columns, COLUMNS_AT_ONCE) as group:
         columns = [
             fn.offset(strip.right, element, fn.mul(column, strip.right_column_step))
-            for column in clamped(fn, group.index, _COLUMNS, strip.columns)
+            for column in clamped(fn, group.index, COLUMNS_AT_ONCE, strip.columns)
         ]
         with fn.loop(0, strip.rows) as row:
             left = fn.offset(strip.left, element, entry(fn, strip.row_offsets, row.index))
@@ -37,7 +37,7 @@ def inner_product_ir(registers: Registers) -> str:
                 ]
 
             totals = each_vector(
-                fn, strip.depth, registers.lanes, step, [registers.zero] * _COLUMNS
+                fn, strip.depth, registers.lanes, step, [registers.zero] * COLUMNS_AT_ONCE
             )
             totals = _lane_sums(fn, totals)
             first = fn.add(fn.mul(row.index, strip.sums_row_step), group.index)

@@ -1,9 +1,24 @@
-"""Copy a block of the right operand into panels that a register tile reads front to back."""
+"""Copy blocks of the operands into the order in which a register tile reads them."""
 
 from typing import NamedTuple
 
-from twinstep.compiler.contraction.strip import Registers, clamped, exchange, round_down
-from twinstep.compiler.native.function import Function, Value
+from twinstep.compiler.contraction.strip import (
+    TILE_ROWS,
+    Registers,
+    call_pointer,
+    clamped,
+    entry,
+    exchange,
+    round_down,
+    strip_function,
+    when_nonzero,
+)
+from twinstep.compiler.native.function import Function, Value, as_value, vector
+
+# The most that a strip may span if its left operand is to be packed.
+PACKED_ROWS = 4 * TILE_ROWS
+PACKED_DEPTH = 320
+_ROW_ROOM = PACKED_DEPTH + 8  # The slack keeps the tiles out of one another's cache sets.
 
 
 class _Block(NamedTuple):
@@ -17,11 +32,60 @@ class _Block(NamedTuple):
     column_step: Value
 
 
-def packing_ir(registers: Registers, transposed: bool) -> str:
+def right_packing_ir(registers: Registers, transposed: bool) -> str:
     """A function that packs a block with adjacent columns, or if `transposed` adjacent rows."""
     fn = Function(parameters=["ptr"] * 2 + ["i64"] * 4, returns="void")
     (_transpose if transposed else _copy)(fn, registers, _Block(*fn.parameters))
     return fn.text()
+
+
+def left_packing_ir(element: str) -> str:
+    """A strip kernel that copies together the leading tiles whose rows are adjacent, and delegates.
+
+    In a transposed left operand, each step of the sum would otherwise touch a new cache line.
+    """
+    fn, strip = strip_function()
+    packed, first = fn.alloca(element, PACKED_ROWS * _ROW_ROOM), fn.load("i64", strip.row_offsets)
+    with fn.loop(0, strip.rows, 1, [as_value(0)]) as row:
+        (run,) = row.carried
+        follows = fn.compare(
+            "==", entry(fn, strip.row_offsets, row.index), fn.add(first, row.index)
+        )
+        grows = fn.binary("and", follows, fn.compare("==", run, row.index))
+        row.carried = [fn.add(run, fn.convert("zext", grows, "i64"))]
+    rows = fn.sub(row.carried[0], fn.binary("urem", row.carried[0], TILE_ROWS))
+    start = fn.offset(strip.left, element, first)
+    for count in range(TILE_ROWS, PACKED_ROWS + 1, TILE_ROWS):
+        with fn.when(fn.compare("==", rows, count)), fn.loop(0, strip.depth) as step:
+            source = fn.offset(start, element, entry(fn, strip.depth_offsets, step.index))
+            place = fn.offset(packed, element, fn.mul(step.index, TILE_ROWS))
+            for at in range(0, count, TILE_ROWS):
+                values = fn.load(vector(element, TILE_ROWS), fn.offset(source, element, at))
+                fn.store(values, fn.offset(place, element, at * _ROW_ROOM))
+
+    row_offsets = [(i - i % TILE_ROWS) * _ROW_ROOM + i % TILE_ROWS for i in range(PACKED_ROWS)]
+    depth_offsets = [k * TILE_ROWS for k in range(PACKED_DEPTH)]
+    leading = strip._replace(
+        left=packed,
+        row_offsets=_constant_table(fn, "rows", row_offsets),
+        depth_offsets=_constant_table(fn, "depths", depth_offsets),
+        rows=rows,
+    )
+    others = strip._replace(
+        row_offsets=fn.offset(strip.row_offsets, "i64", rows),
+        sums=fn.offset(strip.sums, element, fn.mul(rows, strip.sums_row_step)),
+        rows=fn.sub(strip.rows, rows),
+    )
+    for part in leading, others:
+        with when_nonzero(fn, part.rows):
+            call_pointer(fn, strip.delegate, part)
+    return fn.text()
+
+
+def _constant_table(fn: Function, name: str, offsets: list[int]) -> Value:
+    entries = ", ".join(f"i64 {offset}" for offset in offsets)
+    fn.declare(f"@{name} = private constant [{len(offsets)} x i64] [{entries}]")
+    return Value("ptr", f"@{name}")
 
 
 def _packed(fn: Function, registers: Registers, block: _Block, column: Value) -> Value:

@@ -17,10 +17,15 @@ from twinstep.compiler.contraction.channelwise import Reduction, channelwise_ir,
 from twinstep.compiler.contraction.copying import Border, copied
 from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
-from twinstep.compiler.contraction.inner_product import inner_product_ir
+from twinstep.compiler.contraction.inner_product import COLUMNS_AT_ONCE, inner_product_ir
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
-from twinstep.compiler.contraction.outer_product import PACKED_DEPTH, PACKED_ROWS, outer_product_ir
-from twinstep.compiler.contraction.packing import packing_ir
+from twinstep.compiler.contraction.outer_product import outer_product_ir
+from twinstep.compiler.contraction.packing import (
+    PACKED_DEPTH,
+    PACKED_ROWS,
+    left_packing_ir,
+    right_packing_ir,
+)
 from twinstep.compiler.contraction.schedule import Extents, ceil_div, count_spans, plan_blocks
 from twinstep.compiler.contraction.strip import Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES
@@ -80,6 +85,7 @@ class _Method(NamedTuple):
     cost: int = 1
     pack: Word = 0
     labels: Word = 0
+    delegate: Word = 0
     strip_rows: int | None = None
 
 
@@ -125,17 +131,22 @@ class Planner:
 
         transposed = column.stride != 1
         cached = size * abs(depth.stride) * itemsize <= self.target.l1_bytes // 2
+        left_cached = (
+            size * max(map(abs, left_depth.strides), default=0) * itemsize
+            <= self.target.l1_bytes // 2
+        )
         in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
         mask = -registers.panel if in_place else 0
-        pack_left = left_rows.strides[-1:] == (1,) and columns > 2 * registers.panel
         method = _Method(
-            shared_kernel(outer_product_ir, registers, pack_left),
+            shared_kernel(outer_product_ir, registers),
             Steps(0, depth.stride, column.stride, registers.panel, mask),
             most_depth=32 if in_place and not cached else PACKED_DEPTH,
             cost=3 if rows < 3 else 1,
-            pack=shared_kernel(packing_ir, registers, transposed),
-            strip_rows=PACKED_ROWS if pack_left else None,
+            pack=shared_kernel(right_packing_ir, registers, transposed),
         )
+        if left_rows.strides[-1:] == (1,) and columns > 2 * registers.panel and not left_cached:
+            packer = shared_kernel(left_packing_ir, registers.element)
+            method = method._replace(strip=packer, delegate=method.strip, strip_rows=PACKED_ROWS)
         return self._run(product, method)
 
     def reduce(self, product: Product, reduction: Reduction, labels: Operand | None = None) -> None:
@@ -201,8 +212,26 @@ class Planner:
     ) -> None:
         registers, extents = Registers.of(product.left.element, self.target), product.extents
         schedule = plan_blocks(
-            extents, registers, method.most_depth, spans, method.cost, method.strip_rows, self.stressed
+            extents,
+            registers,
+            method.most_depth,
+            spans,
+            method.cost,
+            method.strip_rows,
+            self.stressed,
         )
+        placement = placement or product.placement
+        result = product.epilogue.writes[0]
+        row_step = Axes.of(result, placement.rows).stride
+        whole_vectors = (
+            result.strides[-1] == 1 and extents.columns % max(registers.lanes, COLUMNS_AT_ONCE) == 0
+        )
+        finish: Sequence[Word]
+        if product.epilogue.emit is None and whole_vectors and row_step is not None:
+            schedule, finish = schedule._replace(sums_row_step=row_step), [0]
+        else:
+            element = result_element or registers.element
+            finish = epilogue_words(product.epilogue, placement, element, registers.lanes)
         left_batch, left_rows, left_depth = product.left_axes
         words = (
             *schedule,
@@ -216,12 +245,10 @@ class Planner:
             *product.right_axes[0].words(),
             method.pack,
             method.strip,
-            *epilogue_words(
-                product.epilogue,
-                placement or product.placement,
-                result_element or registers.element,
-                registers.lanes,
-            ),
+            method.delegate,
+            address_of(result),
+            *Axes.of(result, placement.batch).words(),
+            *finish,
         )
         items = ceil_div(schedule.units, schedule.units_per_item)
         driver = shared_kernel(driver_ir, registers)

@@ -1,7 +1,7 @@
 """The calling convention of strip kernels, and the vector idioms that they share.
 
 A strip kernel reduces a few rows of the left operand against one block of the right operand, into
-a buffer on the driver's stack. The driver is the same for all of them.
+a buffer on the driver's stack or into the result. The driver is the same for all of them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -66,6 +66,8 @@ class Strip(NamedTuple):
     depth_offsets: Value
     # An int32 buffer that is laid out as `left` is, for the kernels that need one.
     labels: Value
+    # The strip kernel to hand on to, for one that only prepares the left operand.
+    delegate: Value
     right: Value
     sums: Value
     rows: Value
@@ -81,7 +83,7 @@ class Strip(NamedTuple):
 
 def strip_function() -> tuple[Function, Strip]:
     """An empty strip kernel and its parameters."""
-    fn = Function(parameters=["ptr"] * 6 + ["i64"] * 7, returns="void")
+    fn = Function(parameters=["ptr"] * 7 + ["i64"] * 7, returns="void")
     return fn, Strip(*fn.parameters)
 
 
@@ -99,6 +101,20 @@ def clamped(fn: Function, first: Value, count: int, stop: Value) -> list[Value]:
     """`count` indices from `first`, repeating the last valid one so that an edge needs no code."""
     last = fn.sub(stop, 1)
     return [first, *(fn.intrinsic("smin", fn.add(first, i), last) for i in range(1, count))]
+
+
+class TileRows(NamedTuple):
+    """For each row of a tile, its offset in the left operand and the address of its sums."""
+
+    offsets: list[Value]
+    sums: list[Value]
+
+
+def tile_rows(fn: Function, element: str, strip: Strip, first: Value) -> TileRows:
+    """The rows of the tile that starts at row `first`. A short tile repeats its last row."""
+    rows = clamped(fn, first, TILE_ROWS, strip.rows)
+    sums = [fn.offset(strip.sums, element, fn.mul(row, strip.sums_row_step)) for row in rows]
+    return TileRows([entry(fn, strip.row_offsets, row) for row in rows], sums)
 
 
 def round_down(fn: Function, value: Value, power_of_two: int) -> Value:
