@@ -2,7 +2,15 @@
 
 # ruff: noqa: F403
 from twinstep.nn.functional.activation import *
+from twinstep.nn.functional.attention import *
 from twinstep.nn.functional.common import *
+from twinstep.nn.functional.conv import *
+from twinstep.nn.functional.ctc import *
 from twinstep.nn.functional.dropouts import *
 from twinstep.nn.functional.loss import *
+from twinstep.nn.functional.margin_loss import *
 from twinstep.nn.functional.norm import *
+from twinstep.nn.functional.padding import *
+from twinstep.nn.functional.pooling import *
+from twinstep.nn.functional.resize import *
+from twinstep.nn.functional.vision import *

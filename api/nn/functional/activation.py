@@ -13,6 +13,7 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axis, as_tensor, astype, floating
 from twinstep.framework.ops import activation as ops
 from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops.batch_norm import along
 from twinstep.framework.ops.checks import replaced
 from twinstep.framework.ops.fused import fused
 from twinstep.framework.ops.reduce import argmax, max_
@@ -21,7 +22,7 @@ from twinstep.framework.random import uniform
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
-from twinstep.nn.functional.options import along, channel_axis, require_choice
+from twinstep.nn.functional.options import channel_axis, require_choice
 
 __all__ = [
     "celu", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid",
@@ -311,6 +312,14 @@ def gumbel_softmax(
         return soft
     chosen = along(iota(size=x.shape[axis]), axis, x.ndim) == argmax(soft, axis=axis, keepdim=True)
     return astype(chosen, x.dtype) + (soft - snapshot(soft, tracked=False))
+
+
+def activation_named(name: str) -> Callable[[Tensor], Tensor]:
+    """Return the activation function of this name."""
+    name = {"hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}.get(name, name)
+    require_choice(name, __all__, "the activation", "activation")
+    function: Callable[[Tensor], Tensor] = globals()[name]
+    return function
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -10,6 +10,7 @@ from twinstep.framework.arithmetic import promote, where
 from twinstep.framework.operands import as_axis, as_tensor, astype, floating
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import loss as ops
+from twinstep.framework.ops.batch_norm import along
 from twinstep.framework.ops.checks import reduced
 from twinstep.framework.ops.fused import fused
 from twinstep.framework.ops.index import check_index, gather
@@ -20,7 +21,7 @@ from twinstep.framework.sizes import shapes_differ
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.activation import log_sigmoid, log_softmax, softmax
 from twinstep.nn.functional.common import at_least
-from twinstep.nn.functional.options import along, channel_axis, require_choice, require_shape
+from twinstep.nn.functional.options import channel_axis, require_choice, require_shape
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div",

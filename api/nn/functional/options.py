@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_shape
-from twinstep.framework.ops.shape import reshape, transpose
-from twinstep.framework.sizes import Extent, Shape, shapes_differ
+from twinstep.framework.ops.shape import transpose
+from twinstep.framework.sizes import Extent, Shape, derive, shapes_differ
 from twinstep.framework.tensor import Tensor
 
 Ints: TypeAlias = "int | Sequence[int]"
@@ -58,11 +58,6 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
     return transpose(x, perm=(*order[:target], source, *order[target:]))
 
 
-def along(vector: Tensor, axis: int, rank: int) -> Tensor:
-    """Reshape `vector` so that it broadcasts along one of `rank` axes."""
-    return reshape(vector, shape=(vector._type.size, *[1] * (rank - axis - 1)))
-
-
 def per_axis(value: Any, count: int, what: str, op: str, least: int = 1) -> tuple[int, ...]:
     """Return an integer for each of `count` axes, from one for all or one for each."""
     sizes = tuple(map(operator.index, as_shape(value, op)))
@@ -70,3 +65,40 @@ def per_axis(value: Any, count: int, what: str, op: str, least: int = 1) -> tupl
         problem = f"{what} must be 1 or {count} integers of at least {least}, not {value!r}"
         raise op_error(ValueError, op, problem)
     return sizes * (count // len(sizes))
+
+
+def spatial_axes(x: Tensor, data_format: str, op: str) -> range:
+    """Return the axes of `x` other than those of the batch and the channels."""
+    return range(1, x.ndim - 1) if is_channels_last(data_format, op) else range(2, x.ndim)
+
+
+def window_padding(
+    padding: Any, x: Tensor, axes: range, kernel: Shape, strides: Sequence[int], op: str
+) -> Pairs:
+    """Return (before, after) for each spatial axis, from any of the forms that Paddle takes.
+
+    Those are "SAME" or "VALID", one number, one or two for each spatial axis, or a pair for
+    every axis.
+    """
+    if isinstance(padding, str):
+        require_choice(padding.upper(), ("SAME", "VALID"), "padding", op)
+        if padding.upper() == "VALID":
+            return ((0, 0),) * len(axes)
+        totals = [
+            derive("max", (size - 1) // stride * stride + width - size, 0)
+            for size, width, stride in zip(
+                x._type.shape[axes.start :], kernel, strides, strict=False
+            )
+        ]
+        return tuple((total // 2, total - total // 2) for total in totals)
+    if isinstance(padding, list | tuple) and padding and isinstance(padding[0], list | tuple):
+        if len(padding) != x.ndim or any(
+            any(padding[at]) for at in range(x.ndim) if at not in axes
+        ):
+            problem = f"padding {padding} needs a pair an axis, with zeros for batch and channels"
+            raise op_error(ValueError, op, problem, x)
+        padding = [width for axis in axes for width in padding[axis]]
+    if len(widths := as_shape(padding, op)) == 2 * len(axes):
+        flat = per_axis(widths, 2 * len(axes), "padding", op, 0)
+        return tuple(zip(flat[::2], flat[1::2], strict=True))
+    return tuple((width, width) for width in per_axis(widths, len(axes), "padding", op, 0))

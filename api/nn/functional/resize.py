@@ -1,0 +1,157 @@
+"""Resizing by interpolation, one spatial axis at a time."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework import dtypes
+from twinstep.framework.arithmetic import maximum, minimum
+from twinstep.framework.errors import op_error
+from twinstep.framework.operands import as_shape, as_tensor, astype, floating, scalar
+from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops.batch_norm import along
+from twinstep.framework.ops.checks import replaced
+from twinstep.framework.ops.index import take
+from twinstep.framework.ops.shape import broadcast_to, iota, reshape
+from twinstep.framework.sizes import Dim, Extent, Shape
+from twinstep.framework.tensor import Tensor
+from twinstep.nn.functional.options import require_choice, require_rank, spatial_axes
+from twinstep.nn.functional.regions import adaptive_average
+
+__all__ = ["interpolate", "upsample"]
+
+_RANKS = {
+    "nearest": (3, 4, 5),
+    "area": (3, 4, 5),
+    "linear": (3,),
+    "bilinear": (4,),
+    "bicubic": (4,),
+    "trilinear": (5,),
+}
+_CUBIC = -0.75
+
+
+def _cubic_weight(distance: Tensor, near: bool) -> Tensor:
+    if near:
+        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
+    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+
+
+def _read(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    return take(x, minimum(maximum(index, 0), x._type.shape[axis] - 1), axis=axis)
+
+
+def _nearest(x: Tensor, axis: int, count: Extent, scale: float | None) -> Tensor:
+    shape = x._type.shape
+    size = shape[axis]
+    times = count // size if isinstance(size, Dim) or size else 0
+    if isinstance(times, int) and times * size == count and scale in (None, times):
+        single = reshape(x, shape=replaced(shape, axis, size, 1))
+        repeated = broadcast_to(single, shape=replaced(shape, axis, size, times))
+        return reshape(repeated, shape=replaced(shape, axis, count))
+    # float32, as in Paddle, decides the positions that lie on a boundary.
+    ratio = scalar(size, dtypes.float32) / count if scale is None else 1 / scale
+    return _read(x, axis, astype(astype(iota(size=count), dtypes.float32) * ratio, dtypes.int64))
+
+
+def _blend(
+    x: Tensor, axis: int, count: Extent, scale: float | None, cubic: bool, alignment: str
+) -> Tensor:
+    size, dtype = x._type.shape[axis], dtypes.common_dtype(x.dtype, dtypes.float32)
+    steps = astype(iota(size=count), dtype)
+    ratio = scalar(size, dtype) / count if scale is None else 1 / scale
+    if alignment == "corners":
+        position = steps * (scalar(size - 1, dtype) / maximum(scalar(count - 1, dtype), 1))
+    else:
+        position = (steps + 0.5) * ratio - 0.5 if alignment == "centres" else steps * ratio
+    if not cubic:
+        position = maximum(position, 0)
+    index = astype(ew.floor(position), dtypes.int64)
+    offset = position - ew.floor(position)
+    weights = {0: 1 - offset, 1: offset}
+    if cubic:
+        weights = {tap: _cubic_weight(ew.abs(offset - tap), tap in weights) for tap in range(-1, 3)}
+    first, *others = (
+        _read(x, axis, index + tap) * along(astype(weight, x.dtype), axis, x.ndim)
+        for tap, weight in weights.items()
+    )
+    return sum(others, first)
+
+
+def _scaled(size: Extent, scale: float) -> Extent:
+    if isinstance(size, int):
+        return int(size * scale)
+    ratio = Fraction(scale).limit_denominator(2**16)
+    return size * ratio.numerator // ratio.denominator
+
+
+def _targets(x: Tensor, axes: range, size: Any, scale_factor: Any) -> tuple[Shape, list[Any]]:
+    """Return the new size of each axis, and its scale if that decided the size."""
+    if (size is None) == (scale_factor is None):
+        raise op_error(ValueError, "interpolate", "give either size or scale_factor", x)
+    given: Any = np.ravel(scale_factor).tolist() if size is None else as_shape(size, "interpolate")
+    if len(given) not in (1, len(axes)) or any(not isinstance(n, Dim) and n <= 0 for n in given):
+        problem = f"expected a positive size or scale for {len(axes)} axes, not {list(given)}"
+        raise op_error(ValueError, "interpolate", problem, x)
+    given *= len(axes) // len(given)
+    if size is not None:
+        return given, [None] * len(axes)
+    return tuple(map(_scaled, x._type.shape[axes.start :], given)), given
+
+
+def interpolate(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Resize the spatial axes to `size`, or by `scale_factor`.
+
+    With `align_corners` the first and last samples keep their places. Otherwise the cells'
+    centres line up, or for linear modes with `align_mode=1`, their starts.
+    """
+    op, x, mode = "interpolate", as_tensor(x), mode.lower()
+    require_choice(mode, list(_RANKS), "mode", op)
+    require_choice(align_mode, (0, 1), "align_mode", op)
+    require_rank(x, _RANKS[mode], op)
+    if antialias:
+        raise op_error(NotImplementedError, op, "antialias=True is not supported")
+    if align_corners and mode in ("nearest", "area"):
+        raise op_error(ValueError, op, f"align_corners does not apply to {mode!r}")
+    axes = spatial_axes(x, data_format or "NC", op)
+    counts, scales = _targets(x, axes, size, scale_factor)
+    if mode == "area":
+        return adaptive_average(floating(x), axes, counts)
+    cubic = mode == "bicubic"
+    alignment = "corners" if align_corners else "starts" if align_mode and not cubic else "centres"
+    # The last axis goes first, while there are fewest rows to read across.
+    for axis, count, scale in list(zip(axes, counts, scales, strict=True))[::-1]:
+        scale = None if recompute_scale_factor else scale
+        if mode == "nearest":
+            x = _nearest(x, axis, count, scale)
+        else:
+            x = _blend(floating(x), axis, count, scale, cubic, alignment)
+    return x
+
+
+def upsample(
+    x: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Do as `interpolate`."""
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
