@@ -19,7 +19,7 @@ class Registers(NamedTuple):
 
     element: str
     lanes: int
-    count: int
+    available: int
     fused: bool
 
     @staticmethod
@@ -42,7 +42,7 @@ class Registers(NamedTuple):
     @property
     def panel_vectors(self) -> int:
         """The width of a full tile: its sums take three quarters of the registers."""
-        return self.count // 8
+        return self.available // 8
 
     @property
     def panel(self) -> int:

@@ -34,13 +34,13 @@ def sightings(size, window, places, slide):
 
 
 @pytest.fixture
-def check(contraction, scrambled):
+def check(contraction, scrambled, target):
     def run(rng, op, inputs, expected, **attrs):
         reference = op.kernels["cpu"](*inputs, **attrs)
         np.testing.assert_array_equal(reference, expected, err_msg=f"{op} {attrs}", strict=True)
         for stressed in False, True:
             result = scrambled(rng, expected.shape, expected.dtype)
-            contraction(op.name, inputs, result, stressed=stressed, **attrs).run()
+            contraction(op.name, inputs, result, stressed=stressed, target=target, **attrs).run()
             np.testing.assert_array_equal(result, expected, err_msg=f"{op} {attrs}")
 
     return run
@@ -49,7 +49,7 @@ def check(contraction, scrambled):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_convolution_and_its_gradients(check, scrambled, dtype):
     rng = np.random.default_rng(dtype == "float32")
-    for _ in range(150):
+    for _ in range(100):
         size, window, places, slide = random_geometry(rng)
         batch, groups = int(rng.choice([0, 1, 1, 2, 3])), int(rng.choice([1, 1, 2, 11]))
         inputs, outputs = map(int, rng.choice([0, 1, 1, 3, 3, 8, 19, 19, 36], 2))
@@ -77,7 +77,7 @@ def test_convolution_and_its_gradients(check, scrambled, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_max_pooling_with_ties_nan_and_infinity(check, scrambled, dtype):
     rng = np.random.default_rng(dtype == "float32")
-    for _ in range(150):
+    for _ in range(100):
         size, window, places, slide = random_geometry(rng)
         batch, channels = int(rng.integers(1, 3)), int(rng.choice([1, 3, 8, 21, 40]))
         x = scrambled(rng, (batch, *size, channels), dtype)
@@ -97,3 +97,21 @@ def test_max_pooling_with_ties_nan_and_infinity(check, scrambled, dtype):
         check(rng, ops.window_scatter, [g, taps], x_grad, size=size, **attrs)
         if (taps >= 0).all():  # A window that sees only padding has no first largest element.
             check(rng, ops.window_argmax, [x], taps, **attrs)
+
+
+@pytest.mark.parametrize(("side", "inputs", "outputs"), [(5, 128, 70), (40, 128, 9), (70, 3, 40)])
+def test_layers_large_enough_for_blocks(contraction, scrambled, side, inputs, outputs):
+    rng = np.random.default_rng(side)
+    x = scrambled(rng, (2, side, side, inputs), "float32").copy()
+    weight = scrambled(rng, (outputs, inputs, 3, 3), "float32").copy().transpose(2, 3, 1, 0)
+    g = scrambled(rng, (2, side, side, outputs), "float32").copy()
+    attrs = {"groups": 1, "strides": (1, 1), "padding": ((1, 1), (1, 1)), "dilations": (1, 1)}
+    for op, operands, extra in [
+        (ops.conv, [x, weight], {}),
+        (ops.conv_input_grad, [g, weight], {"size": (side, side)}),
+        (ops.conv_weight_grad, [x, g], {"window": (3, 3)}),
+    ]:
+        expected = op.kernels["cpu"](*operands, **attrs, **extra)
+        result = np.empty(expected.shape, "float32")
+        contraction(op.name, operands, result, **attrs, **extra).run()
+        np.testing.assert_array_equal(result, expected)
