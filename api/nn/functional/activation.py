@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -327,6 +328,9 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def overwrite(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return assign(x, function(x, *args, **kwargs), f"{function.__name__}_")
 
+    signature = inspect.signature(function)
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name != "out"]
+    vars(overwrite)["__signature__"] = signature.replace(parameters=kept)
     return overwrite
 
 

@@ -12,13 +12,18 @@ from twinstep.framework.ops.checks import broadcast_shapes, replaced, require_dt
 from twinstep.framework.ops.matmul import matmul
 from twinstep.framework.ops.shape import broadcast_to, iota, reshape, transpose
 from twinstep.framework.registry import register_op
-from twinstep.framework.sizes import differ
+from twinstep.framework.sizes import Extent, differ
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 from twinstep.nn.functional.dropouts import dropout
 from twinstep.nn.functional.options import require_choice, require_rank
 
 __all__ = ["scaled_dot_product_attention"]
+
+
+def future_mask(queries: Extent, keys: Extent) -> Tensor:
+    """Return a mask that holds where the key comes after the query."""
+    return reshape(iota(size=queries), shape=(queries, 1)) < iota(size=keys)
 
 
 def _weights_type(
@@ -32,9 +37,7 @@ def _weights(scores: Tensor, mask: Tensor | None = None, *, causal: bool) -> Ten
     if mask is not None:
         scores = scores + mask
     if causal:
-        rows, columns = scores._type.shape[-2:]
-        future = reshape(iota(size=rows), shape=(rows, 1)) < iota(size=columns)
-        scores = where(future, -math.inf, scores)
+        scores = where(future_mask(*scores._type.shape[-2:]), -math.inf, scores)
     return softmax(scores, axis=scores.ndim - 1)
 
 

@@ -14,11 +14,10 @@ from twinstep.framework.ops.index import check_index, scatter_set
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.ops.sliding import Slide, slid_shape
 from twinstep.framework.ops.window import window_argmax, window_max, window_sum
-from twinstep.framework.sizes import Shape, product
+from twinstep.framework.sizes import Shape, derive, product
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.options import (
     Ints,
-    Pairs,
     channel_axis,
     move_axis,
     per_axis,
@@ -43,7 +42,6 @@ class _Windows(NamedTuple):
     channel_axis: int
     kernel: tuple[int, ...]
     slide: Slide
-    padding: Pairs  # as it was asked for; the slide's also has what `ceil_mode` adds
 
     def restored(self, result: Tensor) -> Tensor:
         return move_axis(result, result.ndim - 1, self.channel_axis)
@@ -51,7 +49,7 @@ class _Windows(NamedTuple):
     def starts(self) -> list[Tensor]:
         """Return where the windows start on each axis, shaped to broadcast with a result."""
         counts = slid_shape(self.x._type.shape[1:-1], self.kernel, self.slide)
-        axes = enumerate(zip(counts, self.slide["strides"], self.padding, strict=True))
+        axes = enumerate(zip(counts, self.slide["strides"], self.slide["padding"], strict=True))
         return [
             along(iota(size=count) * stride - before, at + 1, self.x.ndim)
             for at, (count, stride, (before, _)) in axes
@@ -80,12 +78,11 @@ def _windows(
         x._type.shape[1:-1], kernel, strides, pairs, strict=True
     ):
         spare = size + before + after - width
-        if ceil_mode or (isinstance(spare, int) and spare < 0):
-            after += -spare % step
-        reach.append((before, after))
-    return _Windows(
-        x, axis, kernel, Slide(strides=strides, padding=tuple(reach), dilations=(1,) * rank), pairs
-    )
+        # A window that overhangs by less than a stride is kept if it is the only one.
+        lone = derive("max", derive("min", -spare, step - 1), 0)
+        reach.append((before, after + (-spare % step if ceil_mode else lone)))
+    slide = Slide(strides=strides, padding=tuple(reach), dilations=(1,) * rank)
+    return _Windows(x, axis, kernel, slide)
 
 
 def _max_pool(windows: _Windows, return_mask: bool) -> Any:
@@ -103,7 +100,8 @@ def _max_pool(windows: _Windows, return_mask: bool) -> Any:
 def _avg_pool(windows: _Windows, exclusive: bool, divisor_override: float | None = None) -> Tensor:
     x, kernel = windows.x, windows.kernel
     total = window_sum(x, window=kernel, **windows.slide)
-    counted = ((0, 0),) * len(kernel) if exclusive else windows.padding
+    # Paddle counts as much padding after the input as there is before it.
+    counted = tuple((0, 0) if exclusive else (low, low) for low, _ in windows.slide["padding"])
     count: Any = math.prod(kernel)
     if counted != windows.slide["padding"]:
         count = 1

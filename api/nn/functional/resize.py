@@ -62,7 +62,8 @@ def _blend(
 ) -> Tensor:
     size, dtype = x._type.shape[axis], dtypes.common_dtype(x.dtype, dtypes.float32)
     steps = astype(iota(size=count), dtype)
-    ratio = scalar(size, dtype) / count if scale is None else 1 / scale
+    ratio = scalar(size, dtype) / count if scale is None else scalar(1 / scale, dtype)
+    ratio = ew.masked(as_tensor(count) > 1, ratio)  # in Paddle a lone sample is the first pixel
     if alignment == "corners":
         position = steps * (scalar(size - 1, dtype) / maximum(scalar(count - 1, dtype), 1))
     else:

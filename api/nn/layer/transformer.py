@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from twinstep.framework import dtypes
+from twinstep.framework.arithmetic import where
 from twinstep.framework.errors import op_error
-from twinstep.framework.operands import as_size, as_tensor, astype, full
+from twinstep.framework.operands import as_size, as_tensor, astype, full, scalar
 from twinstep.framework.ops.shape import concat, reshape
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.activation import activation_named
-from twinstep.nn.functional.attention import attend, swap_heads
+from twinstep.nn.functional.attention import attend, future_mask, swap_heads
 from twinstep.nn.layer.common import Dropout, Linear
 from twinstep.nn.layer.container import LayerList
 from twinstep.nn.layer.layers import Layer
@@ -372,4 +373,4 @@ class Transformer(Layer):
     def generate_square_subsequent_mask(self, length: int | Tensor) -> Tensor:
         """Return an additive mask that hides each position's future."""
         size = as_size(length, "generate_square_subsequent_mask")
-        return full((size, size), -math.inf, dtypes.default.float).triu(1)
+        return where(future_mask(size, size), -math.inf, scalar(0, dtypes.default.float))
