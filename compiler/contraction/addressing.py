@@ -2,9 +2,10 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
 
 # No strip has more rows than this, and no packed block is deeper.
 LONGEST_BLOCK = 1024
+
+Offsets = NDArray[np.int64]
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +116,27 @@ class Axes(NamedTuple):
         return self.stride, 0, offset_table(Axes((max(block, LONGEST_BLOCK),), (self.stride,)))
 
 
-@functools.lru_cache(maxsize=256)
-def offset_table(axes: Axes) -> NDArray[np.int64]:
+def shared_table(make: Callable[[Key], Offsets]) -> Callable[[Key], Offsets]:
+    """Decorator that makes each table once, and keeps it only while some plan holds it."""
+    alive: weakref.WeakValueDictionary[Key, Offsets] = weakref.WeakValueDictionary()
+
+    @functools.wraps(make)
+    def lookup(key: Key) -> Offsets:
+        table = alive.get(key)
+        if table is None:
+            table = alive[key] = make(key)
+            table.flags.writeable = False
+        return table
+
+    return lookup
+
+
+@shared_table
+def offset_table(axes: Axes) -> Offsets:
     """The offset of every position."""
     offsets = np.zeros(1, np.int64)
     for size, stride in zip(*axes, strict=True):
         offsets = np.add.outer(offsets, np.arange(size) * stride).reshape(-1)
-    offsets.flags.writeable = False
     return offsets
 
 

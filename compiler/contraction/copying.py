@@ -1,13 +1,18 @@
 """Row-major copies with a border, for padding and for layouts that no strip kernel reads."""
 
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from twinstep.compiler.contraction.addressing import Reader, address_of, shared_kernel, temporary
+from twinstep.compiler.contraction.addressing import (
+    Offsets,
+    Reader,
+    address_of,
+    shared_kernel,
+    shared_table,
+    temporary,
+)
 from twinstep.compiler.contraction.interface import Call, Operand
 from twinstep.compiler.contraction.strip import Registers, entry, round_down
 from twinstep.compiler.native.function import Function, Value, as_value, constant
@@ -40,8 +45,8 @@ def copied(
     return result, Call(kernel, words, max(1, math.ceil(len(rows) / rows_per_item)), 0)
 
 
-@functools.lru_cache(maxsize=256)
-def _row_offsets(axes: tuple[tuple[int, int, Border], ...]) -> NDArray[np.int64]:
+@shared_table
+def _row_offsets(axes: tuple[tuple[int, int, Border], ...]) -> Offsets:
     """Where each row of the copy starts in the source."""
     offsets, inside = np.zeros(1, np.int64), np.ones(1, bool)
     for size, stride, (before, after) in axes:

@@ -10,10 +10,6 @@ from twinstep.compiler.contraction.addressing import Reader
 from twinstep.compiler.contraction.strip import Registers, Strip, call_pointer, when_nonzero
 from twinstep.compiler.native.function import Function, Value, as_value, constant
 
-# The two buffers on the stack. Together with a strip of the left operand they fit a level 2 cache.
-PANELS_BYTES = 160 * 1024
-SUMS_BYTES = 272 * 1024
-
 _BLOCK_IDENTITY = "<4 x i64>"
 
 Number = TypeVar("Number", int, Value)
@@ -36,6 +32,9 @@ class Schedule(NamedTuple, Generic[Number]):
     column_blocks: Number
     units: Number
     units_per_item: Number
+    # The two buffers on the stack. Each page of them is probed on entry, so small jobs keep small.
+    panels_size: Number
+    sums_size: Number
 
 
 class Steps(NamedTuple, Generic[Number]):
@@ -71,7 +70,10 @@ class _Driver:
         # Without an epilogue, the sums go straight to `result`.
         self.has_epilogue = fn.compare("!=", self.epilogue, Value("ptr", "null"))
         self.epilogue_words = fn.offset(fn.parameters[0], "i64", words.position)
-        self.panels, self.sums = fn.alloca("i8", PANELS_BYTES), fn.alloca("i8", SUMS_BYTES)
+        self.panels, self.sums = (
+            fn.emit("ptr", f"alloca {self.element}, {size}, align 64")
+            for size in (self.schedule.panels_size, self.schedule.sums_size)
+        )
         # Which block `panels` holds: neighbouring units often need the same one.
         self.packed_block = fn.alloca(_BLOCK_IDENTITY)
         fn.store(constant(_BLOCK_IDENTITY, 0), self.packed_block)

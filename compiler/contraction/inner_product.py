@@ -11,17 +11,20 @@ from twinstep.compiler.contraction.strip import (
 )
 from twinstep.compiler.native.function import Function, Value, vector
 
-COLUMNS_AT_ONCE = 8
+
+def columns_at_once(registers: Registers) -> int:
+    """How many columns the kernel writes together."""
+    return min(8, registers.panel)
 
 
 def inner_product_ir(registers: Registers) -> str:
     """A strip kernel that vectorises along the sum, so a transposed operand needs no packing."""
     fn, strip = strip_function()
-    element = registers.element
-    with fn.loop(0, strip.columns, COLUMNS_AT_ONCE) as group:
+    element, width = registers.element, columns_at_once(registers)
+    with fn.loop(0, strip.columns, width) as group:
         columns = [
             fn.offset(strip.right, element, fn.mul(column, strip.right_column_step))
-            for column in clamped(fn, group.index, COLUMNS_AT_ONCE, strip.columns)
+            for column in clamped(fn, group.index, width, strip.columns)
         ]
         with fn.loop(0, strip.rows) as row:
             left = fn.offset(strip.left, element, entry(fn, strip.row_offsets, row.index))
@@ -36,9 +39,7 @@ def inner_product_ir(registers: Registers) -> str:
                     for other, total in zip(others, totals, strict=True)
                 ]
 
-            totals = each_vector(
-                fn, strip.depth, registers.lanes, step, [registers.zero] * COLUMNS_AT_ONCE
-            )
+            totals = each_vector(fn, strip.depth, registers.lanes, step, [registers.zero] * width)
             totals = _lane_sums(fn, totals)
             first = fn.add(fn.mul(row.index, strip.sums_row_step), group.index)
             places = [

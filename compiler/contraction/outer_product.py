@@ -43,9 +43,7 @@ def outer_product_ir(registers: Registers) -> str:
 def _widths(registers: Registers, height: int) -> list[int]:
     """Tile widths in vectors, widest first. Low tiles span panels, to keep eight sums in flight."""
     widest = max(registers.panel_vectors, 8 // height)
-    return sorted(
-        {widest, registers.panel_vectors, 2 if height == TILE_ROWS else 1, 1}, reverse=True
-    )
+    return [width for width in (8, 4, 2, 1) if width <= widest]
 
 
 def _tile(

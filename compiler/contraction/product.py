@@ -17,7 +17,7 @@ from twinstep.compiler.contraction.channelwise import Reduction, channelwise_ir,
 from twinstep.compiler.contraction.copying import Border, copied
 from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
-from twinstep.compiler.contraction.inner_product import COLUMNS_AT_ONCE, inner_product_ir
+from twinstep.compiler.contraction.inner_product import columns_at_once, inner_product_ir
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
 from twinstep.compiler.contraction.outer_product import outer_product_ir
 from twinstep.compiler.contraction.packing import (
@@ -33,7 +33,9 @@ from twinstep.compiler.native.target import Target
 
 _ALL_COLUMNS = -1
 _FEW_ROWS = 8
-_IN_PLACE_ROWS = 24
+_IN_PLACE_ROWS = 48
+_IN_PLACE_DEPTH = 64
+_PAGE_BYTES = 4096
 
 
 class Product(NamedTuple):
@@ -130,21 +132,20 @@ class Planner:
             return self._run(product, _Method(strip, steps, 4 * LONGEST_BLOCK, cost=2))
 
         transposed = column.stride != 1
-        cached = size * abs(depth.stride) * itemsize <= self.target.l1_bytes // 2
-        left_cached = (
-            size * max(map(abs, left_depth.strides), default=0) * itemsize
-            <= self.target.l1_bytes // 2
-        )
-        in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
+        cached = self._stays_in_cache(depth, itemsize)
+        # Few rows do not repay packing, unless all of the operand's rows share one cache set.
+        few_rows = _IN_PLACE_ROWS if depth.stride * itemsize % _PAGE_BYTES else 2 * _FEW_ROWS
+        in_place = not transposed and (rows <= few_rows or cached)
         mask = -registers.panel if in_place else 0
         method = _Method(
             shared_kernel(outer_product_ir, registers),
             Steps(0, depth.stride, column.stride, registers.panel, mask),
-            most_depth=32 if in_place and not cached else PACKED_DEPTH,
+            most_depth=_IN_PLACE_DEPTH if in_place and not cached else PACKED_DEPTH,
             cost=3 if rows < 3 else 1,
             pack=shared_kernel(right_packing_ir, registers, transposed),
         )
-        if left_rows.strides[-1:] == (1,) and columns > 2 * registers.panel and not left_cached:
+        reused = columns > 2 * registers.panel and not self._stays_in_cache(left_depth, itemsize)
+        if reused and left_rows.strides[-1:] == (1,):
             packer = shared_kernel(left_packing_ir, registers.element)
             method = method._replace(strip=packer, delegate=method.strip, strip_rows=PACKED_ROWS)
         return self._run(product, method)
@@ -168,6 +169,10 @@ class Planner:
             return self._drive(product, method._replace(most_depth=1 << 62), 1, element)
         return self._run(product, method)
 
+    def _stays_in_cache(self, axes: Axes, itemsize: int) -> bool:
+        reach = max((size * abs(stride) for size, stride in zip(*axes, strict=True)), default=0)
+        return reach * itemsize <= self.target.l1_bytes // 2
+
     def _with_dense_right(self, product: Product) -> Product:
         """Copy the right operand; along a broadcast batch axis, only once."""
         right = product.right
@@ -184,7 +189,8 @@ class Planner:
         element, extents = product.left.element, product.extents
         if self.stressed:
             method = method._replace(most_depth=min(method.most_depth, 7))
-        spans = count_spans(extents, Registers.of(element, self.target), self.stressed)
+        registers = Registers.of(element, self.target)
+        spans = count_spans(extents, registers, self.stressed)
         if spans == 1:
             return self._drive(product, method, 1)
         spans = ceil_div(extents.depth, ceil_div(extents.depth, spans))
@@ -197,7 +203,6 @@ class Planner:
 
         terms = permuted(partials, [*range(1, len(shape)), 0, len(shape)])
         unread = partials._replace(shape=(spans, shape[-1]), strides=(0, 0))
-        registers = Registers.of(element, self.target)
         strip = shared_kernel(channelwise_ir, registers, "sum")
         method = _Method(strip, Steps(1, 0, 0, 0, _ALL_COLUMNS), spans, cost=4)
         return self._drive(Product(terms, unread, product.epilogue, 0, column), method, 1)
@@ -220,15 +225,18 @@ class Planner:
             method.strip_rows,
             self.stressed,
         )
+        if not method.pack:
+            schedule = schedule._replace(panels_size=0)
         placement = placement or product.placement
         result = product.epilogue.writes[0]
         row_step = Axes.of(result, placement.rows).stride
         whole_vectors = (
-            result.strides[-1] == 1 and extents.columns % max(registers.lanes, COLUMNS_AT_ONCE) == 0
+            result.strides[-1] == 1
+            and extents.columns % max(registers.lanes, columns_at_once(registers)) == 0
         )
         finish: Sequence[Word]
         if product.epilogue.emit is None and whole_vectors and row_step is not None:
-            schedule, finish = schedule._replace(sums_row_step=row_step), [0]
+            schedule, finish = schedule._replace(sums_row_step=row_step, sums_size=0), [0]
         else:
             element = result_element or registers.element
             finish = epilogue_words(product.epilogue, placement, element, registers.lanes)

@@ -7,11 +7,14 @@ of the result also depend on the thread count, and change no bit.
 from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
-from twinstep.compiler.contraction.driver import PANELS_BYTES, SUMS_BYTES, Schedule
+from twinstep.compiler.contraction.driver import Schedule
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.pool import thread_count
 
+# The driver's two buffers. With a strip of the left operand, they fit a level 2 cache.
+_PANELS_BYTES = 160 * 1024
+_SUMS_BYTES = 272 * 1024
 # Work is counted in vector multiply-adds; a core does about five in a nanosecond.
 _LEAST_ITEM_WORK = 24_000
 _UNIT_OVERHEAD = 300
@@ -78,13 +81,13 @@ def plan_blocks(
     block_depth = _even_block(span, ceil_div(span, most_depth), 1 if stressed else registers.lanes)
     products = batches * max(1, ceil_div(depth, span))
 
-    most_columns = PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
+    most_columns = _PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
     most_columns = min(most_columns, 1024) // panel * panel
     column_blocks = ceil_div(columns, panel if stressed else most_columns)
     width = _even_block(columns, column_blocks, panel)
     most_rows = rows
     if span > block_depth:
-        most_rows = SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
+        most_rows = _SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
     row_blocks = ceil_div(rows, min(most_rows, 2 * TILE_ROWS) if stressed else most_rows)
 
     work = (
@@ -109,18 +112,21 @@ def plan_blocks(
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     units = products * row_blocks * column_blocks
     strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
+    strip_rows = strip_rows or TILE_ROWS * strip_tiles
     return Schedule(
         *extents,
         block_rows=block_rows,
         block_columns=block_columns,
         block_depth=block_depth,
         span=span,
-        strip_rows=strip_rows or TILE_ROWS * strip_tiles,
+        strip_rows=strip_rows,
         sums_row_step=block_columns,
         row_blocks=row_blocks,
         column_blocks=column_blocks,
         units=units,
         units_per_item=1 if stressed else max(1, units // (1 if items == 1 else 4 * items)),
+        panels_size=block_depth * block_columns,
+        sums_size=(block_rows if span > block_depth else strip_rows) * block_columns,
     )
 
 

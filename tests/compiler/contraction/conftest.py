@@ -102,7 +102,7 @@ def scrambled():
     return make
 
 
-@pytest.fixture(params=[None, (64, 32), (16, 32)], ids=["host", "avx512 tiles", "neon tiles"])
+@pytest.fixture(params=[None, (64, 32), (16, 32), (16, 16)], ids=["host", "avx512", "neon", "sse"])
 def target(request):
     """The host, also with other processors' register files, which LLVM maps onto its own."""
     if request.param is None:

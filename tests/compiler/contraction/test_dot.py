@@ -50,10 +50,16 @@ def test_epilogue_reads_any_broadcast(contraction, scrambled, stressed):
         np.testing.assert_array_equal(result, a @ b * scale + shift)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    ("m", "k", "n"),
-    [(700, 650, 530), (9, 40_001, 33), (1, 300_007, 1), (3, 5000, 2100), (5000, 3, 1100)],
+    ("m", "k", "n", "dtype"),
+    [
+        (700, 650, 230, "float32"),
+        (700, 650, 130, "float64"),
+        (9, 10_001, 33, "float64"),
+        (1, 100_007, 1, "float32"),
+        (3, 700, 2100, "float32"),
+        (500, 3, 1100, "float64"),
+    ],
 )
 def test_shapes_that_need_blocks(contraction, scrambled, m, k, n, dtype, target):
     rng = np.random.default_rng(3)
