@@ -23,7 +23,8 @@ from twinstep.framework.random import uniform
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
-from twinstep.nn.functional.options import channel_axis, require_choice
+from twinstep.nn.functional.options import channel_axis
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = [
     "celu", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid",
@@ -34,28 +35,26 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _into(out: Tensor | None, result: Tensor, op: str) -> Tensor:
-    return result if out is None else assign(out, result, op)
-
-
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """Return `max(x, 0)`."""
     return ops.relu(as_tensor(x))
 
 
+@conventional
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
-    return _into(out, ops.sigmoid(floating(x)), "sigmoid")
+    return ops.sigmoid(floating(x))
 
 
+@conventional
 def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """Return the hyperbolic tangent."""
-    return _into(out, ew.tanh(floating(x)), "tanh")
+    return ew.tanh(floating(x))
 
 
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """Return `x` times the normal distribution function, or its approximation by tanh."""
-    require_choice(approximate, (False, True, "none", "tanh"), "approximate", "gelu")
+    one_of(approximate, (False, True, "none", "tanh"), "approximate", "gelu")
     return ops.gelu(floating(x), approximate=approximate in (True, "tanh"))
 
 
@@ -65,6 +64,7 @@ def _over_axis(op: Op[Tensor], x: Tensor, axis: int, dtype: DTypeLike | None) ->
     return op(x, axis=axis) if x.ndim else reshape(op(reshape(x, shape=(1,)), axis=0), shape=())
 
 
+@conventional
 def softmax(
     x: Tensor,
     axis: int = -1,
@@ -74,9 +74,10 @@ def softmax(
     out: Tensor | None = None,
 ) -> Tensor:
     """Return `exp(x)` scaled to sum to 1 along `axis`, after a cast to `dtype`."""
-    return _into(out, _over_axis(ops.softmax, x, axis, dtype), "softmax")
+    return _over_axis(ops.softmax, x, axis, dtype)
 
 
+@conventional
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -195,9 +196,11 @@ def _silu(x: Tensor) -> Tensor:
     return x * ops.sigmoid(x)
 
 
+@conventional
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """Return `x * sigmoid(x)`."""
-    return _into(x if inplace else None, _silu(floating(x)), "silu")
+    result = _silu(floating(x))
+    return assign(x, result, "silu") if inplace else result
 
 
 def swish(x: Tensor, name: str | None = None) -> Tensor:
@@ -236,6 +239,7 @@ def _log_sigmoid(x: Tensor) -> Tensor:
     return -log_one_plus_exp(-x)
 
 
+@conventional
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """Return `log(sigmoid(x))`, without overflow."""
     return _log_sigmoid(floating(x))
@@ -252,12 +256,14 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     return floating(x) - tanh(x)
 
 
+@conventional
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Return 0 where `abs(x)` is at most `threshold`, and `x` elsewhere."""
     x = floating(x)
     return where(ew.abs(x) <= threshold, 0, x)
 
 
+@conventional
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Return `x` moved towards 0 by `threshold`, and no further than 0."""
     if threshold < 0:
@@ -280,6 +286,7 @@ def _halves(x: Tensor, axis: int, op: str) -> tuple[Tensor, ...]:
     return split(x, sizes=(x._type.shape[axis] // 2,) * 2, axis=axis)
 
 
+@conventional
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """Return the first half of `axis` times the sigmoid of the second."""
     value, gate = _halves(x, axis, "glu")
@@ -318,7 +325,7 @@ def gumbel_softmax(
 def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     """Return the activation function of this name."""
     name = {"hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}.get(name, name)
-    require_choice(name, __all__, "the activation", "activation")
+    one_of(name, tuple(__all__), "the activation", "activation")
     function: Callable[[Tensor], Tensor] = globals()[name]
     return function
 

@@ -16,7 +16,8 @@ from twinstep.framework.sizes import Extent, differ
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 from twinstep.nn.functional.dropouts import dropout
-from twinstep.nn.functional.options import require_choice, require_rank
+from twinstep.nn.functional.options import require_rank
+from twinstep.tensor.convention import one_of
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -113,7 +114,7 @@ def scaled_dot_product_attention(
     A bool mask holds where attention is allowed. With `is_causal`, position i sees keys up to i.
     """
     op = "scaled_dot_product_attention"
-    require_choice(backend, [None], "backend", op)
+    one_of(backend, (None,), "backend", op)
     inputs = [floating(x) for x in (query, key, value)]
     for x in inputs:
         require_rank(x, (3, 4), op)

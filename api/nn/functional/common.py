@@ -18,6 +18,7 @@ from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
 from twinstep.nn.functional.options import require_rank
+from twinstep.tensor.convention import conventional
 
 __all__ = [
     "bilinear", "cosine_similarity", "embedding", "label_smooth", "linear", "normalize", "one_hot",
@@ -54,6 +55,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
+@conventional
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -91,6 +93,7 @@ def embedding(
     return ew.masked(reshape(real, shape=(*ids._type.shape, 1)), result)
 
 
+@conventional
 def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) -> Tensor:
     """Return float32 rows with a 1 at each label. Without `num_classes`, the labels decide it."""
     x, count = as_tensor(x), as_size(num_classes, "one_hot")
@@ -141,6 +144,7 @@ def at_least(x: Tensor, low: float) -> Tensor:
     return where(x < low, low, x)
 
 
+@conventional
 def normalize(
     x: Tensor,
     p: float = 2,
@@ -151,10 +155,10 @@ def normalize(
 ) -> Tensor:
     """Divide `x` by its p-norm along `axis`, or by `epsilon` if that is larger."""
     x = floating(x)
-    result = x / at_least(p_norm(x, p, axis, True), epsilon)
-    return result if out is None else assign(out, result, "normalize")
+    return x / at_least(p_norm(x, p, axis, True), epsilon)
 
 
+@conventional
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between vectors along `axis`; the inputs broadcast."""
     x1, x2 = promote(floating(x1), floating(x2), "cosine_similarity")
@@ -164,6 +168,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     return total / at_least(lengths[0] * lengths[1], eps)
 
 
+@conventional
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

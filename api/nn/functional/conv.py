@@ -20,6 +20,7 @@ from twinstep.nn.functional.options import (
     spatial_axes,
     window_padding,
 )
+from twinstep.tensor.convention import conventional
 
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
@@ -118,6 +119,7 @@ def convolve_transposed(
     return _finished(result, bias, data_format, op)
 
 
+@conventional
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -151,6 +153,7 @@ def conv1d_transpose(
     return convolve_transposed(1, x, weight, bias, *layout)
 
 
+@conventional
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -184,6 +187,7 @@ def conv2d_transpose(
     return convolve_transposed(2, x, weight, bias, *layout)
 
 
+@conventional
 def conv3d(
     x: Tensor,
     weight: Tensor,

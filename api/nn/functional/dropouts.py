@@ -10,7 +10,8 @@ from twinstep.framework.ops.shape import reshape
 from twinstep.framework.random import next_key
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.views import assign
-from twinstep.nn.functional.options import Ints, channel_axis, require_choice, require_rank
+from twinstep.nn.functional.options import Ints, channel_axis, require_rank
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = [
     "alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout",
@@ -20,6 +21,7 @@ _MODES = ("upscale_in_train", "downscale_in_infer")
 _SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772
 
 
+@conventional
 def dropout(
     x: Tensor,
     p: float = 0.5,
@@ -34,7 +36,7 @@ def dropout(
     "upscale_in_train" divides the rest by `1 - p`; "downscale_in_infer" instead multiplies by
     that in evaluation.
     """
-    require_choice(mode, _MODES, "mode", "dropout")
+    one_of(mode, _MODES, "mode", "dropout")
     x, p, upscale = as_tensor(x), float(p), mode == _MODES[0]
     if not 0 <= p <= 1:
         raise op_error(ValueError, "dropout", f"p must be between 0 and 1, not {p}")

@@ -21,7 +21,8 @@ from twinstep.framework.sizes import shapes_differ
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.activation import log_sigmoid, log_softmax, softmax
 from twinstep.nn.functional.common import at_least
-from twinstep.nn.functional.options import channel_axis, require_choice, require_shape
+from twinstep.nn.functional.options import channel_axis, require_shape
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div",
@@ -35,7 +36,7 @@ _LOWEST_LOG = -100.0
 
 def reduce_loss(losses: Tensor, reduction: str, op: str) -> Tensor:
     """Return the mean or the sum of `losses`, or for "none" the losses themselves."""
-    require_choice(reduction, REDUCTIONS, "reduction", op)
+    one_of(reduction, REDUCTIONS, "reduction", op)
     if reduction == "none":
         return losses
     total = mean if reduction == "mean" else reduce_sum
@@ -86,6 +87,7 @@ def _over_counted(
     return _weighted(ew.masked(counted, losses), weights, reduction, op)
 
 
+@conventional
 def cross_entropy(
     input: Tensor,
     label: Tensor,

@@ -20,6 +20,7 @@ from twinstep.framework.views import assign
 from twinstep.nn.functional.common import normalize
 from twinstep.nn.functional.options import Ints, channel_axis, move_axis, require_shape
 from twinstep.nn.functional.padding import pad_axes
+from twinstep.tensor.convention import conventional
 
 __all__ = [
     "batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm",
@@ -50,6 +51,7 @@ def _affine(
     return _parameter(weight, 1, shape, x, op), _parameter(bias, 0, shape, x, op)
 
 
+@conventional
 def layer_norm(
     x: Tensor,
     normalized_shape: Ints,

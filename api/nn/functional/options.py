@@ -11,18 +11,13 @@ from twinstep.framework.operands import as_shape
 from twinstep.framework.ops.shape import transpose
 from twinstep.framework.sizes import Extent, Shape, derive, shapes_differ
 from twinstep.framework.tensor import Tensor
+from twinstep.tensor.convention import one_of
 
 Ints: TypeAlias = "int | Sequence[int]"
 Pairs: TypeAlias = "tuple[tuple[Extent, Extent], ...]"
 
 _FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")
 _LAST = ("NLC", "NWC", "NHWC", "NDHWC")
-
-
-def require_choice(value: object, choices: Sequence[object], what: str, op: str) -> None:
-    """Raise ValueError unless `value` is one of `choices`."""
-    if value not in choices:
-        raise op_error(ValueError, op, f"{what} must be one of {list(choices)}, not {value!r}")
 
 
 def require_rank(x: Tensor, ranks: Sequence[int], op: str) -> None:
@@ -39,7 +34,7 @@ def require_shape(x: Tensor, shape: Shape, what: str, op: str, *others: Tensor) 
 
 def is_channels_last(data_format: str, op: str) -> bool:
     """Tell whether a layout such as "NCHW" or "NHWC" has the channels on the last axis."""
-    require_choice(str(data_format).upper(), _FIRST + _LAST, "data_format", op)
+    one_of(str(data_format).upper(), _FIRST + _LAST, "data_format", op)
     return data_format.upper() in _LAST
 
 
@@ -81,7 +76,7 @@ def window_padding(
     every axis.
     """
     if isinstance(padding, str):
-        require_choice(padding.upper(), ("SAME", "VALID"), "padding", op)
+        one_of(padding.upper(), ("SAME", "VALID"), "padding", op)
         if padding.upper() == "VALID":
             return ((0, 0),) * len(axes)
         totals = [

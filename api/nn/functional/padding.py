@@ -11,7 +11,8 @@ from twinstep.framework.ops.checks import replaced
 from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_axis, update_slice
 from twinstep.framework.sizes import Extent, derive
 from twinstep.framework.tensor import Tensor
-from twinstep.nn.functional.options import is_channels_last, require_choice
+from twinstep.nn.functional.options import is_channels_last
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -55,6 +56,7 @@ def pad_axes(
     return update_slice(filler, x, starts=tuple(starts), steps=(1,) * x.ndim)
 
 
+@conventional
 def pad(
     x: Tensor,
     pad: Any,
@@ -69,7 +71,7 @@ def pad(
     A pair for each spatial axis skips the channel axis that `data_format` names. A constant pair
     for every axis starts at the first, unless `pad_from_left_axis` is False.
     """
-    require_choice(mode, PAD_MODES, "mode", "pad")
+    one_of(mode, PAD_MODES, "mode", "pad")
     x, widths = as_tensor(x), as_shape(pad, "pad")
     count = len(widths) // 2
     if len(widths) % 2 or count > x.ndim:

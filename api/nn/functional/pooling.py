@@ -14,19 +14,19 @@ from twinstep.framework.ops.index import check_index, scatter_set
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.ops.sliding import Slide, slid_shape
 from twinstep.framework.ops.window import window_argmax, window_max, window_sum
-from twinstep.framework.sizes import Shape, derive, product
+from twinstep.framework.sizes import Dim, Shape, derive, product
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.options import (
     Ints,
     channel_axis,
     move_axis,
     per_axis,
-    require_choice,
     require_rank,
     spatial_axes,
     window_padding,
 )
 from twinstep.nn.functional.regions import adaptive_average, adaptive_table, first_maxima
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
@@ -99,7 +99,16 @@ def _max_pool(windows: _Windows, return_mask: bool) -> Any:
 
 def _avg_pool(windows: _Windows, exclusive: bool, divisor_override: float | None = None) -> Tensor:
     x, kernel = windows.x, windows.kernel
-    total = window_sum(x, window=kernel, **windows.slide)
+    if isinstance(x.shape[-1], Dim):  # the sum needs a known number of channels, so make it 1
+        planes = reshape(
+            move_axis(x, x.ndim - 1, 1), shape=(x.shape[0] * x.shape[-1], *x.shape[1:-1], 1)
+        )
+        sums = window_sum(planes, window=kernel, **windows.slide)
+        total = move_axis(
+            reshape(sums, shape=(x.shape[0], x.shape[-1], *sums.shape[1:-1])), 1, x.ndim - 1
+        )
+    else:
+        total = window_sum(x, window=kernel, **windows.slide)
     # Paddle counts as much padding after the input as there is before it.
     counted = tuple((0, 0) if exclusive else (low, low) for low, _ in windows.slide["padding"])
     count: Any = math.prod(kernel)
@@ -152,7 +161,7 @@ def max_unpool2d(
 ) -> Tensor:
     """Put pooled maxima back where the mask of `max_pool2d` says, among zeros."""
     op, x = "max_unpool2d", as_tensor(x)
-    require_choice(data_format, ["NCHW"], "data_format", op)
+    one_of(data_format, ("NCHW",), "data_format", op)
     require_rank(x, [4], op)
     kernel, widths = (
         per_axis(kernel_size, 2, "kernel_size", op),
@@ -199,11 +208,13 @@ def avg_pool1d(
     return _avg_pool(windows, exclusive)
 
 
+@conventional
 def adaptive_avg_pool1d(x: Tensor, output_size: Any, name: str | None = None) -> Tensor:
     """Return the means of `output_size` nearly equal regions of sequences."""
     return _adaptive_avg_pool(1, x, output_size, "NCL")
 
 
+@conventional
 def adaptive_max_pool1d(
     x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None
 ) -> Any:
@@ -242,6 +253,7 @@ def avg_pool2d(
     return _avg_pool(windows, exclusive, divisor_override)
 
 
+@conventional
 def adaptive_avg_pool2d(
     x: Tensor, output_size: Any, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
@@ -249,6 +261,7 @@ def adaptive_avg_pool2d(
     return _adaptive_avg_pool(2, x, output_size, data_format)
 
 
+@conventional
 def adaptive_max_pool2d(
     x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None
 ) -> Any:
@@ -287,6 +300,7 @@ def avg_pool3d(
     return _avg_pool(windows, exclusive, divisor_override)
 
 
+@conventional
 def adaptive_avg_pool3d(
     x: Tensor, output_size: Any, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:
@@ -294,6 +308,7 @@ def adaptive_avg_pool3d(
     return _adaptive_avg_pool(3, x, output_size, data_format)
 
 
+@conventional
 def adaptive_max_pool3d(
     x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None
 ) -> Any:

@@ -18,8 +18,9 @@ from twinstep.framework.ops.index import take
 from twinstep.framework.ops.shape import broadcast_to, iota, reshape
 from twinstep.framework.sizes import Dim, Extent, Shape
 from twinstep.framework.tensor import Tensor
-from twinstep.nn.functional.options import require_choice, require_rank, spatial_axes
+from twinstep.nn.functional.options import require_rank, spatial_axes
 from twinstep.nn.functional.regions import adaptive_average
+from twinstep.tensor.convention import conventional, one_of
 
 __all__ = ["interpolate", "upsample"]
 
@@ -103,6 +104,7 @@ def _targets(x: Tensor, axes: range, size: Any, scale_factor: Any) -> tuple[Shap
     return tuple(map(_scaled, x._type.shape[axes.start :], given)), given
 
 
+@conventional
 def interpolate(
     x: Tensor,
     size: Any = None,
@@ -121,8 +123,8 @@ def interpolate(
     centres line up, or for linear modes with `align_mode=1`, their starts.
     """
     op, x, mode = "interpolate", as_tensor(x), mode.lower()
-    require_choice(mode, list(_RANKS), "mode", op)
-    require_choice(align_mode, (0, 1), "align_mode", op)
+    one_of(mode, tuple(_RANKS), "mode", op)
+    one_of(align_mode, (0, 1), "align_mode", op)
     require_rank(x, _RANKS[mode], op)
     if antialias:
         raise op_error(NotImplementedError, op, "antialias=True is not supported")

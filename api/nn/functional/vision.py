@@ -21,12 +21,12 @@ from twinstep.nn.functional.options import (
     channel_axis,
     move_axis,
     per_axis,
-    require_choice,
     require_rank,
     require_shape,
 )
 from twinstep.nn.functional.padding import pad_axes
 from twinstep.nn.functional.regions import sliding_table
+from twinstep.tensor.convention import one_of
 
 __all__ = [
     "affine_grid", "channel_shuffle", "fold", "grid_sample", "pixel_shuffle", "pixel_unshuffle",
@@ -223,8 +223,8 @@ def grid_sample(
 ) -> Tensor:
     """Sample [N, C, ...] at `grid`'s coordinates, from -1 to 1 and with the last axis first."""
     op = "grid_sample"
-    require_choice(mode, ("bilinear", "nearest"), "mode", op)
-    require_choice(padding_mode, ("zeros", "border", "reflection"), "padding_mode", op)
+    one_of(mode, ("bilinear", "nearest"), "mode", op)
+    one_of(padding_mode, ("zeros", "border", "reflection"), "padding_mode", op)
     x, grid = promote(floating(x), floating(grid), op)
     require_rank(x, (4, 5), op)
     batch, channels, *sizes = x._type.shape

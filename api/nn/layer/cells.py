@@ -13,11 +13,12 @@ from twinstep.framework.operands import as_shape, as_tensor, full
 from twinstep.framework.ops.matmul import swap_last
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.common import linear
-from twinstep.nn.functional.options import require_choice, require_shape
+from twinstep.nn.functional.options import require_shape
 from twinstep.nn.functional.recurrence import advance
 from twinstep.nn.initializer import Constant, Uniform
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import AttrLike, ParamAttr
+from twinstep.tensor.convention import one_of
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
@@ -151,7 +152,7 @@ class SimpleRNNCell(BuiltInCell):
         bias_hh_attr: AttrLike = None,
         name: str | None = None,
     ) -> None:
-        require_choice(activation, ("tanh", "relu"), "activation", "SimpleRNNCell")
+        one_of(activation, ("tanh", "relu"), "activation", "SimpleRNNCell")
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         super().__init__(f"RNN_{activation.upper()}", input_size, hidden_size, attrs)
         self.activation = activation

@@ -14,6 +14,7 @@ from twinstep.nn.functional.common import padding_row
 from twinstep.nn.functional.options import Ints, require_shape
 from twinstep.nn.layer.layers import FunctionLayer, Layer
 from twinstep.nn.parameter import AttrLike
+from twinstep.tensor.convention import conventional
 
 __all__ = [
     "AlphaDropout", "Bilinear", "CosineSimilarity", "Dropout", "Dropout2D", "Dropout3D",
@@ -226,6 +227,7 @@ def _unflatten(input: Tensor, axis: int, shape: Any) -> Tensor:
 class CosineSimilarity(FunctionLayer):
     """Gives the cosine of the angle between two inputs' vectors."""
 
+    @conventional
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(F.cosine_similarity, axis=axis, eps=eps)
 
@@ -233,6 +235,7 @@ class CosineSimilarity(FunctionLayer):
 class PairwiseDistance(FunctionLayer):
     """Gives the p-norm of the difference between two inputs' rows."""
 
+    @conventional
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
     ) -> None:

@@ -10,7 +10,10 @@ from twinstep.framework.errors import op_error
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import Parameter
 
-__all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
+__all__ = [
+    "LayerDict", "LayerList", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList",
+    "Sequential",
+]  # fmt: skip
 
 
 class _LayerSequence(Layer):
@@ -208,3 +211,7 @@ class ParameterDict(_MemberDict):
 
     def __setitem__(self, key: str, member: Any) -> None:
         self.add_parameter(key, member)
+
+
+ModuleList = LayerList
+ModuleDict = LayerDict

@@ -14,7 +14,6 @@ from twinstep.nn.functional.options import (
     Ints,
     is_channels_last,
     per_axis,
-    require_choice,
     require_rank,
     spatial_axes,
     window_padding,
@@ -23,6 +22,7 @@ from twinstep.nn.functional.padding import PAD_MODES, pad_axes
 from twinstep.nn.initializer import Normal
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import AttrLike
+from twinstep.tensor.convention import one_of
 
 __all__ = [
     "Conv1D", "Conv1DTranspose", "Conv1d", "Conv2D", "Conv2DTranspose", "Conv2d", "Conv3D",
@@ -87,7 +87,7 @@ class _ConvNd(Layer):
 
 class _Conv(_ConvNd):
     def _pad_with(self, padding_mode: str) -> None:
-        require_choice(padding_mode, ("zeros", *PAD_MODES[1:]), "padding_mode", type(self).__name__)
+        one_of(padding_mode, ("zeros", *PAD_MODES[1:]), "padding_mode", type(self).__name__)
         self._padding_mode = padding_mode
 
     def forward(self, x: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from twinstep.nn.initializer import Initializer
 from twinstep.nn.layer.members import Members
 from twinstep.nn.parameter import AttrLike, make_parameter, store, unique_name
 
-__all__ = ["Layer"]
+__all__ = ["Layer", "Module"]
 
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 
@@ -342,3 +342,6 @@ class FunctionLayer(Layer):
     def extra_repr(self) -> str:
         """Show the options."""
         return ", ".join(f"{option}={getattr(self, name)}" for option, name in self._attributes)
+
+
+Module = Layer

@@ -7,8 +7,8 @@ from typing import Any
 from twinstep.framework.tensor import Tensor
 from twinstep.nn import functional as F
 from twinstep.nn.functional.loss import REDUCTIONS
-from twinstep.nn.functional.options import require_choice
 from twinstep.nn.layer.layers import FunctionLayer
+from twinstep.tensor.convention import one_of
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CosineEmbeddingLoss", "CrossEntropyLoss",
@@ -22,7 +22,7 @@ class _Loss(FunctionLayer):
     _reductions: tuple[str, ...] = REDUCTIONS
 
     def __init__(self, function: Any, /, **options: Any) -> None:
-        require_choice(options["reduction"], self._reductions, "reduction", type(self).__name__)
+        one_of(options["reduction"], self._reductions, "reduction", type(self).__name__)
         super().__init__(function, **options)
 
 

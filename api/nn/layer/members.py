@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from twinstep.framework.errors import op_error
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.parameter import Parameter
+from twinstep.tensor.convention import conventional
 
 if TYPE_CHECKING:
     from twinstep.nn.layer.layers import Layer
@@ -134,6 +135,7 @@ class Members:
         """Register a parameter under `name`, and return it."""
         return self._register("_parameters", name, parameter, Parameter)
 
+    @conventional
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Register a tensor that is not trained; a persistable one is in the state dict."""
         self._register("_buffers", name, tensor, Tensor)
@@ -190,22 +192,26 @@ class Members:
                         seen.add(id(tensor))
                     yield _joined(path, name), tensor
 
+    @conventional
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters with their paths."""
         return self._named("_parameters", prefix, include_sublayers, remove_duplicate)
 
+    @conventional
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """Return the parameters, each once."""
         return [tensor for _, tensor in self.named_parameters("", include_sublayers)]
 
+    @conventional
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the buffers with their paths."""
         return self._named("_buffers", prefix, include_sublayers, remove_duplicate)
 
+    @conventional
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """Return the buffers, each once."""
         return [tensor for _, tensor in self.named_buffers("", include_sublayers)]

@@ -18,6 +18,7 @@ from twinstep.nn.functional.options import Ints, require_rank
 from twinstep.nn.initializer import Constant, Normal
 from twinstep.nn.layer.layers import FunctionLayer, Layer
 from twinstep.nn.parameter import AttrLike, ParamAttr
+from twinstep.tensor.convention import conventional
 
 __all__ = [
     "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D",
@@ -51,6 +52,7 @@ class _Affine(Layer):
 class LayerNorm(_Affine):
     """Standardises over the last axes. The weight and bias are flat."""
 
+    @conventional
     def __init__(
         self,
         normalized_shape: Ints,
@@ -82,6 +84,7 @@ class LayerNorm(_Affine):
 class GroupNorm(_Affine):
     """Standardises each sample's groups of channels."""
 
+    @conventional
     def __init__(
         self,
         num_groups: int,

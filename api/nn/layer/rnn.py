@@ -12,7 +12,7 @@ from twinstep.framework.ops.shape import concat, reshape
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.common import sequence_mask
 from twinstep.nn.functional.dropouts import dropout
-from twinstep.nn.functional.options import move_axis, require_choice, require_rank, require_shape
+from twinstep.nn.functional.options import move_axis, require_rank, require_shape
 from twinstep.nn.functional.recurrence import recurrence, time_steps, while_running
 from twinstep.nn.layer.cells import (
     BuiltInCell,
@@ -25,6 +25,7 @@ from twinstep.nn.layer.cells import (
 from twinstep.nn.layer.container import LayerList
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import AttrLike
+from twinstep.tensor.convention import one_of
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
@@ -155,8 +156,8 @@ class RNNBase(LayerList):
             "RNN_TANH": SimpleRNNCell,
             "RNN_RELU": functools.partial(SimpleRNNCell, activation="relu"),
         }
-        require_choice(mode, list(kinds), "the kind of cell", type(self).__name__)
-        require_choice(direction, ("forward", "bidirect", "bidirectional"), "direction", mode)
+        one_of(mode, tuple(kinds), "the kind of cell", type(self).__name__)
+        one_of(direction, ("forward", "bidirect", "bidirectional"), "direction", mode)
         self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
         self.num_layers, self.num_directions = num_layers, 1 if direction == "forward" else 2
         self.time_major, self.dropout, self.proj_size = time_major, dropout, proj_size
@@ -186,8 +187,9 @@ class RNNBase(LayerList):
             return [None] * self.num_layers
         stacked = list(map(as_tensor, leaves(initial_states)))
         count = self.num_layers * self.num_directions
-        for states in stacked:
-            require_shape(states, (count, *states._type.shape[1:]), "the states", self.mode)
+        for at, states in enumerate(stacked):
+            require_shape(states, shape := (count, *states.shape[1:]), "the states", self.mode)
+            stacked[at] = reshape(states, shape=shape)  # the first size may have been unknown
         cells = list(zip(*map(time_steps, stacked), strict=True))
         return (
             cells if self.num_directions == 1 else list(zip(cells[::2], cells[1::2], strict=True))

@@ -1,0 +1,1 @@
+"""Paths by which Paddle code imports public names."""

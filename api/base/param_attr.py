@@ -1,0 +1,5 @@
+"""ParamAttr, where model zoos import it from."""
+
+from twinstep.nn.parameter import ParamAttr
+
+__all__ = ["ParamAttr"]
