@@ -36,6 +36,8 @@ _FEW_ROWS = 8
 _IN_PLACE_ROWS = 48
 _IN_PLACE_DEPTH = 64
 _PAGE_BYTES = 4096
+# Steps of a multiple of this reach only a few sets of the level 1 cache.
+CLASHING_BYTES = 512
 
 
 class Product(NamedTuple):
@@ -98,6 +100,18 @@ def map_operands(epilogue: Epilogue, view: Callable[[Operand], Operand]) -> Epil
     )
 
 
+def _for_transposed_left(
+    method: _Method, depth: Axes, registers: Registers, columns: int
+) -> _Method:
+    """Each step of the sum reads a new cache line, which must last until the next tile needs it."""
+    step = depth.strides[-1] * ELEMENT_BYTES[registers.element]
+    if step % CLASHING_BYTES == 0 and columns > 2 * registers.panel:
+        packer = shared_kernel(left_packing_ir, registers.element)
+        return method._replace(strip=packer, delegate=method.strip, strip_rows=PACKED_ROWS)
+    blocks = 2 if step % (CLASHING_BYTES // 2) else 1
+    return method._replace(most_depth=min(method.most_depth, blocks * _IN_PLACE_DEPTH))
+
+
 class Planner:
     """Collects the calls of one op. When `stressed`, even small operands are cut into blocks."""
 
@@ -144,10 +158,8 @@ class Planner:
             cost=3 if rows < 3 else 1,
             pack=shared_kernel(right_packing_ir, registers, transposed),
         )
-        reused = columns > 2 * registers.panel and not self._stays_in_cache(left_depth, itemsize)
-        if reused and left_rows.strides[-1:] == (1,):
-            packer = shared_kernel(left_packing_ir, registers.element)
-            method = method._replace(strip=packer, delegate=method.strip, strip_rows=PACKED_ROWS)
+        if left_rows.strides[-1:] == (1,) and not self._stays_in_cache(left_depth, itemsize):
+            method = _for_transposed_left(method, left_depth, registers, columns)
         return self._run(product, method)
 
     def reduce(self, product: Product, reduction: Reduction, labels: Operand | None = None) -> None:

@@ -19,7 +19,7 @@ from twinstep.compiler.contraction.addressing import (
 from twinstep.compiler.contraction.channelwise import Reduction, index_element
 from twinstep.compiler.contraction.copying import Border
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Operand
-from twinstep.compiler.contraction.product import Planner, Product, map_operands
+from twinstep.compiler.contraction.product import CLASHING_BYTES, Planner, Product, map_operands
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
 from twinstep.framework.ops.sliding import Slide, first_real_taps, slid_shape
 
@@ -177,7 +177,11 @@ def _padded(
     order = list(range(len(x.shape)))
     if scattered and not adjacent_channels:
         order.insert(1, order.pop())  # Channels came first in memory, and can stay so.
-    elif x.shape[-1] * ELEMENT_BYTES[x.element] % 512 == 0 and not copy and not adjacent_channels:
+    elif (
+        x.shape[-1] * ELEMENT_BYTES[x.element] % CLASHING_BYTES == 0
+        and not copy
+        and not adjacent_channels
+    ):
         borders[-1] = 0, 16  # Keeps neighbouring positions out of one another's cache sets.
     result = planner.copy(permuted(x, order), [borders[axis] for axis in order], fill)
     result = permuted(result, [order.index(axis) for axis in range(len(order))])
