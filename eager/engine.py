@@ -42,7 +42,6 @@ class EagerMode(Mode):
         results = signature.run(values, kernel)
         if (
             op.builtin
-            and signature.single
             and signature.device == CPU
             and not (op.effectful or op.portable)
         ):

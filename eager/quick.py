@@ -12,7 +12,7 @@ from twinstep.framework.context import context
 from twinstep.framework.registry import Op
 from twinstep.framework.signature import quiet
 from twinstep.framework.tape import Node
-from twinstep.framework.tensor import Tensor
+from twinstep.framework.tensor import Tensor, wrap
 
 _ndarray = np.ndarray
 _new = object.__new__
@@ -21,7 +21,7 @@ _quiet_copy = quiet.copy
 
 @final
 class QuickEagerMode(EagerMode):
-    """Eager mode with the general steps unrolled for small, pure calls with one output."""
+    """Eager mode with the general steps unrolled for pure calls that have run before."""
 
     def apply(
         self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
@@ -50,8 +50,11 @@ class QuickEagerMode(EagerMode):
                 needs = tuple(map(bool, parents))
             signature = op.signatures[(*key, *attrs.items()) if attrs else key]
             kernel = signature.quick_kernel
-            if kernel is not None and not overwrite and context.autocast is None:
+            plain = signature.single or True not in needs or not context.recording
+            if kernel is not None and plain and not overwrite and context.autocast is None:
                 result = _quiet_copy().run(kernel, *values)
+                if not signature.single:
+                    return tuple(map(wrap, map(np.asarray, result), signature.outputs))
                 if type(result) is not _ndarray:
                     result = np.asarray(result)
                 out = _new(Tensor)

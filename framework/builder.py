@@ -84,7 +84,7 @@ class Builder(Mode):
         if id(tensor) not in self._stand_ins:
             if (view := tensor._view) is not None:
                 inside = wrap(None, tensor._type)
-                inside._view = View(self.own(view.base), view.path, view.linked)
+                inside._view = View(self.own(view.settle()), view.path, view.linked)
                 if not view.linked and tensor._node is not None:
                     inside._node = inside._leaf_node()
             elif type(tensor._data) is Var and (var := self.program.find(tensor._data)):

@@ -66,6 +66,12 @@ class Mode(ABC):
     def begin_write(self, tensor: Tensor) -> bool:
         """Note that `tensor` is about to be rebound, and tell whether its buffer may be reused."""
 
+    def retyped(self, tensor: Tensor) -> None:
+        """Note that the handle standing for `tensor` has been given another shape or dtype."""
+        if self.own(tensor) is not tensor:
+            problem = "a tensor from outside a Program cannot change its shape or dtype in it"
+            raise op_error(RuntimeError, "in-place", problem, tensor)
+
     def parameters(self) -> list[Tensor]:
         """Return the parameters that an optimizer updates if it is given none."""
         return []

@@ -14,7 +14,7 @@ from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Instruction, Program, State
 from twinstep.framework.registry import Op
-from twinstep.framework.sizes import Bindings, bind_shape, shapes_differ, substitute, symbols_in
+from twinstep.framework.sizes import Bindings, Dim, bind_shape, shapes_differ, substitute, symbols_in
 from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import TensorType
 from twinstep.framework.variable import Var
@@ -126,18 +126,23 @@ def prune(program: Program, outputs: Iterable[Var], *, drop_inputs: bool = False
     pruned = Program()
     pruned.key, pruned.outputs = program.key, list(outputs)
     live = set(pruned.outputs)
-    for instruction in reversed(program.instructions):
-        if instruction.op.effectful or not live.isdisjoint(instruction.outputs):
-            pruned.instructions.append(instruction)
-            live.update(instruction.inputs)
+    wanted: set[Dim] = set()  # a value may be needed for its size alone, as in `zeros(x.shape)`
+    for call in reversed(program.instructions):
+        sizes_needed = call.op.dynamic and wanted & _symbols_of(call.outputs)
+        if call.op.effectful or sizes_needed or not live.isdisjoint(call.outputs):
+            pruned.instructions.append(call)
+            live.update(call.inputs)
+            if call.attrs:
+                wanted |= symbols_in(call.attrs.values())
     pruned.instructions.reverse()
-    if drop_inputs:
-        # An input may also be needed for its size alone, as in `zeros([x.shape[0]])`.
-        wanted = symbols_in([tuple(call.attrs.values()) for call in pruned.instructions])
-        wanted -= symbols_in([var.type.shape for var in program.inputs if var in live])
-        live.update(var for var in program.inputs if wanted & symbols_in([var.type.shape]))
+    if drop_inputs and (wanted := wanted - _symbols_of(live.intersection(program.inputs))):
+        live.update(var for var in program.inputs if wanted & _symbols_of([var]))
     pruned.inputs = [var for var in program.inputs if var in live or not drop_inputs]
     return pruned
+
+
+def _symbols_of(variables: Iterable[Var]) -> set[Dim]:
+    return symbols_in([var.type.shape for var in variables])
 
 
 def for_test(program: Program) -> Program:

@@ -21,7 +21,7 @@ from twinstep.framework.types import TensorType
 from twinstep.framework.variable import Handles, Var
 
 if TYPE_CHECKING:
-    from twinstep.framework.views import View
+    from twinstep.framework.views import Era, View
 
 _serial = itertools.count()
 print_options: dict[str, Any] = {"precision": 8, "threshold": 1000, "edgeitems": 3}
@@ -83,6 +83,7 @@ class Tensor(TensorMethods):
     _node: Node | None
     _view: View | None
     _grad: Tensor | Grad | None = None
+    _era: Era | None = None
     _name: str | None = None
     persistable = False
 

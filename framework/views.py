@@ -40,6 +40,12 @@ class Step(NamedTuple):
         return result
 
 
+class Era:
+    """The time for which a base keeps its type. After `rebind`, `heir` holds its old memory."""
+
+    heir: Tensor | None = None
+
+
 class View:
     """How a tensor derives from `base`.
 
@@ -48,15 +54,25 @@ class View:
     view was last derived, and `parent` the view that it was taken from, if any.
     """
 
-    __slots__ = ("base", "linked", "parent", "path", "seen")
+    __slots__ = ("base", "era", "linked", "parent", "path", "seen")
 
     def __init__(self, base: Tensor, path: Any, linked: bool, seen: object = None) -> None:
         self.base, self.path, self.linked, self.seen = base, path, linked, seen
         self.parent: weakref.ref[Tensor] | None = None
+        if base._era is None:
+            base._era = Era()
+        self.era = base._era
+
+    def settle(self) -> Tensor:
+        """Return the base, or its heir if it has since been rebound to another type."""
+        while (heir := self.era.heir) is not None:
+            self.base, self.era = heir, heir._era or Era()
+            heir._era = self.era
+        return self.base
 
     def is_current(self) -> bool:
         """Tell whether nothing that the view derives from has changed since it was derived."""
-        above = self.base._view
+        above = self.settle()._view
         return (
             self.seen is not None
             and self.seen is self.base._data
@@ -74,7 +90,7 @@ class View:
 
     def refresh(self, tensor: Tensor) -> None:
         """Derive `tensor`, whose view this is, again if the base has changed."""
-        base = self.base
+        base = self.base if self.era.heir is None else self.settle()
         if base._view is not None:
             base._view.refresh(base)
         if self.seen is base._data:
@@ -119,7 +135,7 @@ def _unlinked(own: Tensor, steps: Sequence[Step]) -> View:
     above: list[View] = []
     while own._view is not None:
         above.append(own._view)
-        own = own._view.base
+        own = own._view.settle()
     if not own.is_leaf:
         own._view = View(wrap(own._data, own._type), None, False, own._data)
         own = own._view.base
@@ -132,13 +148,20 @@ def _unlinked(own: Tensor, steps: Sequence[Step]) -> View:
 def root_of(tensor: Tensor) -> Tensor:
     """Return the tensor whose memory `tensor` shares, or `tensor` itself."""
     while tensor._view is not None:
-        tensor = tensor._view.base
+        tensor = tensor._view.settle()
     return tensor
 
 
 def assign(target: Tensor, value: Tensor, op: str = "assign") -> Tensor:
     """Make `target`, and all that shares its memory, hold `value`; return `target`."""
     declared = target._type
+    if value._type is declared and not context.recording:  # the short way, for optimizers
+        own = context.mode.own(target)
+        if own._view is None:
+            data = context.mode.own(value)._data
+            context.mode.begin_write(own)
+            own._data = data
+            return target
     if value.dtype is not declared.dtype or shapes_differ(value._type.shape, declared.shape):
         problem = "an in-place result must keep the tensor's shape and dtype"
         raise op_error(ValueError, op, problem, target, value)
@@ -162,10 +185,7 @@ def apart_from(value: Tensor, target: Tensor) -> Tensor:
 def write(target: Tensor, update: Update, steps: Sequence[Step] = (), op: str = "assign") -> None:
     """Replace the part of `target` that `steps` select by what `update` makes of it."""
     own = context.mode.own(target)
-    tracked = own._view.base if own._view is not None and own._view.linked else own
-    if context.recording and tracked._node is not None and tracked.is_leaf:
-        problem = "a leaf with stop_gradient=False can be changed in place only under no_grad()"
-        raise op_error(ValueError, op, problem, target)
+    _require_writable(own, op)
     update = _through(steps, update)
     while own._view is not None:
         _let_go(own)
@@ -174,6 +194,36 @@ def write(target: Tensor, update: Update, steps: Sequence[Step] = (), op: str = 
     own._data = result._data
     if context.recording:
         own._node = result._node
+
+
+def _require_writable(own: Tensor, op: str) -> None:
+    tracked = own._view.base if own._view is not None and own._view.linked else own
+    if context.recording and tracked._node is not None and tracked.is_leaf:
+        problem = "a leaf with stop_gradient=False can be changed in place only under no_grad()"
+        raise op_error(ValueError, op, problem, own)
+
+
+def rebind(target: Tensor, derive: Callable[[Tensor], Tensor], op: str) -> Tensor:
+    """Make `target` stand for what `derive` makes of it, which may have another shape or dtype."""
+    own = context.mode.own(target)
+    _require_writable(own, op)
+    former = snapshot(own)
+    former._view = own._view
+    if own._node is not None and own.is_leaf:
+        former._node = None
+    new = context.mode.own(derive(former))
+    if own._era is not None:
+        own._era.heir = former
+    own._data, own._type, own._view = new._data, new._type, new._view
+    own._era = own._grad = None
+    if context.recording or not own.dtype.differentiable:
+        own._node = new._node
+    elif own._node is not None:  # its history has the old type, so it starts afresh as a leaf
+        own._node = own._leaf_node()
+        if own._view is not None:
+            own._view.linked = False
+    context.mode.retyped(target)
+    return target
 
 
 def _let_go(tensor: Tensor | None) -> None:

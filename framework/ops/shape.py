@@ -128,12 +128,10 @@ def window_slices(
     starts: Sequence[int], steps: Sequence[int], sizes: Sequence[int]
 ) -> tuple[Any, ...]:
     """Return the index that selects a window of an array."""
-    slices = [
-        slice(start, stop if (stop := start + size * step) >= 0 else None, step)
-        if size
-        else slice(0)
-        for start, step, size in zip(starts, steps, sizes, strict=True)
-    ]
+    slices = []
+    for start, step, size in zip(starts, steps, sizes, strict=True):
+        stop = start + (size - 1) * step + (1 if step > 0 else -1)  # just past the last element
+        slices.append(slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0))
     return (*slices, ...)
 
 
