@@ -19,7 +19,7 @@ from twinstep.nn.parameter import store
 
 _WHITE = frozenset({"conv", "dot", "linear", "matmul"})
 _BLACK = frozenset(
-    {"cross_entropy", "layer_norm", "log_softmax", "softmax"}
+    {"cross_entropy", "layer_norm", "log_softmax", "masked_softmax", "softmax"}
     | {"cumsum", "exp", "expm1", "log", "log1p", "mean", "pow", "reduce_prod", "reduce_sum"}
 )
 _PADDLE_NAMES = {

@@ -61,7 +61,7 @@ def test_mixed_precision_training_follows_float32(level, emulated):
             with amp.auto_cast(enable, level=level):
                 loss = F.cross_entropy(net(x), y)
             scaler.scale(loss).backward()
-            scaler.minimize(opt)
+            scaler.minimize(opt, loss)
             opt.clear_grad()
         losses.append(loss.item())
     assert net[0].weight.dtype is (ts.float16 if level == "O2" else ts.float32)
