@@ -1,0 +1,132 @@
+"""Calls of the kernels that have generators of their own: contractions and random bits."""
+
+import functools
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from twinstep.compiler.contraction import interface
+from twinstep.compiler.contraction.interface import Epilogue, Operand
+from twinstep.compiler.contraction.lower import lower_contraction
+from twinstep.compiler.fusion import Group
+from twinstep.compiler.graph import Access, Kind, Node, View
+from twinstep.compiler.launch import MOST_CHUNKS, Argument, Launch, Pointer, describe
+from twinstep.compiler.loops.arithmetic import from_storage, storage_element, to_storage
+from twinstep.compiler.loops.emit import emit_value
+from twinstep.compiler.loops.ir import Statement
+from twinstep.compiler.loops.lower import literal
+from twinstep.compiler.maths import philox
+from twinstep.compiler.native.function import Function, Value
+from twinstep.compiler.native.loader import Kernel, load
+from twinstep.compiler.native.target import Target
+from twinstep.compiler.options import Options
+from twinstep.compiler.strides import Shape, strides_for
+from twinstep.framework.dtypes import uint8
+
+_RANDOM_WORD_WORK = 40
+
+
+class _EpilogueCode(NamedTuple):
+    """Statements of the loop IR, whose loads are numbered reads; read 0 is the product itself."""
+
+    body: tuple[Statement, ...]
+    written: tuple[int, ...]
+
+    def __call__(self, f: Function, product: Value, reads: list[Value]) -> list[Value]:
+        loaded, values = iter([product, *reads]), []
+        for statement in self.body:
+            if statement.op == "load":
+                values.append(from_storage(f, next(loaded), statement.dtype))
+            else:
+                values.append(emit_value(f, self.body, statement, values, product.lanes))
+        return [to_storage(f, values[number], self.body[number].dtype) for number in self.written]
+
+
+def _operand(view: View) -> Operand:
+    element = storage_element(view.dtype)
+    return Operand(view.node.storage, view.offset, view.shape, view.strides, element)
+
+
+def _operand_over(access: Access, shape: Shape) -> Operand:
+    strides = strides_for(access.dims, shape)
+    assert strides is not None
+    return _operand(View(access.node, shape, strides, access.offset))
+
+
+def _epilogue(group: Group, stored: Container[Node], shape: Shape) -> Epilogue:
+    """The group's elementwise nodes, for the generator to run on each finished tile."""
+    body = [Statement("load", group.head.dtype)]
+    numbers: dict[Node | Access, int] = {group.head: 0}
+    reads, writes, written = [], [], []
+
+    def read(user: Node, access: Access) -> int:
+        source = access.node
+        if source in numbers:
+            return numbers[source]
+        if source.is_scalar_constant and (number := literal(source, user)) is not None:
+            body.append(Statement("literal", source.dtype, detail=number))
+            return len(body) - 1
+        if access not in numbers:
+            numbers[access] = len(body)
+            body.append(Statement("load", source.dtype))
+            reads.append(_operand_over(access, shape))
+        return numbers[access]
+
+    for node in group.nodes:
+        args = tuple(read(node, access) for access in node.operands)
+        if node.target:
+            writes.append(_operand_over(node.target, shape))
+            written.append(args[0])
+            continue
+        if node is not group.head:
+            numbers[node] = len(body)
+            body.append(Statement(node.op, node.dtype, args))
+        if node in stored:
+            writes.append(_operand(View.dense(node, shape)))
+            written.append(numbers[node])
+    code = None if written == [0] else _EpilogueCode(tuple(body), tuple(written))
+    return Epilogue(tuple(reads), tuple(writes), code, code)
+
+
+@functools.lru_cache(maxsize=1024)
+def _load(kernel: interface.Kernel, target: Target) -> Kernel:
+    return load(kernel.ir(), target)
+
+
+def lower_product(
+    group: Group, stored: Container[Node], target: Target, options: Options
+) -> Iterator[Launch]:
+    """The calls of a contraction with its epilogue."""
+    head, note = group.head, describe(group, stored)
+    attrs, shape = head.detail
+    inputs, epilogue = list(map(_operand, head.views)), _epilogue(group, stored, shape)
+    scratches: dict[interface.Scratch, Node] = {}
+
+    def argument(word: interface.Word) -> Argument:
+        if isinstance(word, interface.Kernel):
+            return _load(word, target)
+        if not isinstance(word, interface.Address):
+            return word
+        buffer = word.buffer
+        if isinstance(buffer, interface.Scratch):
+            buffer = scratches.setdefault(buffer, Node(Kind.EMPTY, "scratch", uint8, buffer.nbytes))
+        assert isinstance(buffer, Node)
+        return Pointer(buffer, word.byte_offset)
+
+    calls = lower_contraction(head.op, inputs, attrs, shape, epilogue, target, options.stressed)
+    for call in calls:
+        arguments: Sequence[Argument] = list(map(argument, call.arguments))
+        chunk = -(-call.items // MOST_CHUNKS) if call.items > 1 else 0
+        own = note._replace(flops=call.flops, bytes=note.bytes if call is calls[-1] else 0)
+        yield Launch(_load(call.kernel, target), arguments, call.items, chunk, own)
+
+
+def lower_random(group: Group, target: Target, options: Options) -> Launch:
+    """The call that fills a node with random bits."""
+    node = group.head
+    (key,) = node.views
+    kernel = _load(interface.Kernel("random_bits", philox.random_bits_text), target)
+    arguments = [Pointer(node), Pointer.into(key.node, key.offset), node.size]
+    items = -(-node.size // philox.WORDS_PER_ITEM)
+    chunks = min(MOST_CHUNKS, 2 * _RANDOM_WORD_WORK * node.size // options.thread_work)
+    chunk = -(-items // chunks) if chunks > 1 else 0
+    return Launch(kernel, arguments, items, chunk, describe(group, {node}))

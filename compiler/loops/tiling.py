@@ -1,0 +1,185 @@
+"""Chooses a loop kernel's passes, vector axes and tiles. Every choice depends on shapes alone."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from twinstep.compiler.fusion import Group, accesses
+from twinstep.compiler.graph import Access, Kind, Node, Span
+from twinstep.compiler.launch import MOST_CHUNKS
+from twinstep.compiler.options import Options
+from twinstep.compiler.strides import Shape, nest_shape, strides_for
+
+# Vector instructions per element, roughly. Other ops count 1, and a load or a store 2.
+_COSTS = {
+    "divide": 4, "sqrt": 6, "exp": 16, "expm1": 20, "log": 24, "log1p": 28, "tanh": 24, "erf": 28,
+    "sin": 32, "cos": 32, "atan2": 60, "pow": 100, "floor_divide": 60, "remainder": 60,
+}  # fmt: skip
+_HEAVY = 16  # From this cost on, full vectors are worth gathering lane by lane.
+_NARROWEST = 4
+_MOST_PAIRED = 100  # A costlier body has too many live values to take two vectors at a time.
+LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
+_FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
+_TRANSPOSED_BLOCK = 16  # A cache line of float32.
+
+
+@dataclass
+class Pass:
+    """The nodes of one stage, and its loops: outermost first, the last `lanes` at a time."""
+
+    nodes: list[Node]
+    loops: Shape = ()
+    lanes: int = 1
+
+
+def cost(node: Node) -> int:
+    """The work of one step of `node`, in rough vector instructions."""
+    return _COSTS.get(node.op, 1) * (2 if node.dtype.itemsize == 8 else 1)
+
+
+class Tiling:
+    """The loop nest of a group, cut into `counts` blocks of `blocks` steps along each axis."""
+
+    def __init__(self, group: Group, vector_bytes: int, options: Options) -> None:
+        self._group = group
+        self.shape = nest_shape(group.cuts)
+        self.row_axes = self.axes_of(Span(group.width, 1)) if group.width else ()
+        self._across = self.axes_of(group.span) if group.span else ()
+        self._ordered = group.head.kind in (Kind.SCAN, Kind.SCATTER)
+        self.passes = _split_passes(group)
+        for one in self.passes:
+            self._vectorise(one, vector_bytes)
+
+        inside = set(group.nodes)
+        streams = 1 + sum(
+            access.node not in inside and access.node.size > 1
+            for node in group.nodes
+            for access in node.operands
+        )
+        work = sum(node.trips * cost(node) for node in group.nodes) + 2 * streams * group.trips
+        threaded = work >= options.thread_work
+        goal = options.row_tile if len(self.passes) > 1 else options.tile
+        if threaded:
+            goal = min(goal, group.trips // 8)
+        elif len(self.passes) == 1:
+            goal = max(goal, options.thread_work)
+        self.blocks, self.counts = self._cut(goal)
+        self.items = math.prod(self.counts)
+        chunks = min(self.items, MOST_CHUNKS, 4 * work // options.thread_work)
+        self.chunk = -(-self.items // chunks) if threaded else 0
+
+    def axes_of(self, span: Span) -> Shape:
+        """The axes of the nest that make up `span`."""
+        return tuple(
+            axis
+            for axis in range(len(self.shape))
+            if span.inner <= math.prod(self.shape[axis + 1 :]) < span.inner * span.extent
+        )
+
+    def strides(self, node: Node, access: Access) -> Shape:
+        """The strides over the nest of one of the node's maps."""
+        repeats = self._group.trips // node.trips
+        dims = (*access.dims, (repeats, 0)) if repeats > 1 else access.dims
+        strides = strides_for(dims, self.shape)
+        assert strides is not None
+        return strides
+
+    def longest(self, axis: int) -> int:
+        """The most steps that a tile takes along `axis`."""
+        last = self.shape[axis] - (self.counts[axis] - 1) * self.blocks[axis]
+        return max(self.blocks[axis], last)
+
+    def _vectorise(self, one: Pass, vector_bytes: int) -> None:
+        shape, per_row = self.shape, one.nodes[0].trips != self._group.trips
+        loops = [axis for axis in range(len(shape)) if not (per_row and axis in self.row_axes)]
+        one.loops = tuple(loops)
+        if not loops or (self._ordered and loops[-1] in self._across):
+            return
+        floats = [node.dtype.itemsize for node in one.nodes if node.dtype.kind == "f"]
+        widest = max(floats or [node.dtype.itemsize for node in one.nodes])
+        lanes = vector_bytes // max(widest, 4)
+        total = sum(map(cost, one.nodes))
+        enough = min(lanes, 2 * _NARROWEST if total >= _HEAVY else _NARROWEST)
+        inner = loops[-1]
+        if shape[inner] < enough and not self._ordered:
+            # Narrow rows: put several rows side by side in the lanes.
+            inner = max(reversed(loops), key=lambda axis: min(shape[axis], 4 * lanes))
+        extent = shape[inner]
+        if per_row:
+            lanes = lanes if extent >= lanes and self._group.width <= 1024 else 1
+        elif inner == loops[-1] and total <= _MOST_PAIRED and self._is_contiguous(one, inner):
+            # Two vectors at a time hide the latency of folds and polynomials.
+            lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
+        one.loops = (*(axis for axis in loops if axis != inner), inner)
+        one.lanes = min(lanes, 1 << extent.bit_length() - 1)
+
+    def _is_contiguous(self, one: Pass, axis: int) -> bool:
+        return all(
+            self.strides(node, access)[axis] in (0, 1)
+            and not (node.kind is Kind.TAKE and self.strides(node, node.operands[1])[axis])
+            for node in one.nodes
+            for access in accesses(node)
+        )
+
+    def _cut(self, goal: int) -> tuple[Shape, Shape]:
+        """Blocks that make tiles of about `goal` steps, and how many there are along each axis."""
+        shape, axes = self.shape, range(len(self.shape))
+        whole = self.row_axes + (self._across if self._ordered else ())
+        lanes = [1] * len(shape)
+        for one in self.passes:
+            if one.loops:
+                lanes[one.loops[-1]] = max(lanes[one.loops[-1]], one.lanes)
+        blocks = [shape[axis] if axis in whole else lanes[axis] for axis in axes]
+        if self._ordered:
+            blocks[-1] = max(blocks[-1], min(shape[-1], 64))  # Threads keep to their own lines.
+        for node in self._group.nodes:
+            for access in accesses(node):
+                if access.dims and access.dims[-1][1] not in (0, 1):
+                    for axis, stride in enumerate(self.strides(node, access)):
+                        if stride == 1:
+                            blocks[axis] = max(blocks[axis], min(shape[axis], _TRANSPOSED_BLOCK))
+
+        folded = () if self._ordered else self._across
+
+        def grow(axis: int, among: Shape, product: int) -> int:
+            others = math.prod(blocks[other] for other in among if other != axis)
+            return max(blocks[axis], min(shape[axis], product // others))
+
+        for axis in reversed(folded):
+            blocks[axis] = grow(axis, folded, _FOLDED_ROWS)
+        chain = LONGEST_CHAIN * max((lanes[axis] for axis in folded), default=1)
+        for axis in reversed(axes):
+            block = grow(axis, tuple(axes), goal)
+            blocks[axis] = min(block, grow(axis, folded, chain)) if axis in folded else block
+        for axis in axes:
+            count = -(-shape[axis] // blocks[axis])
+            blocks[axis] = -(-shape[axis] // (count * lanes[axis])) * lanes[axis]
+        # The last block takes in a remainder that would not fill a vector.
+        counts = tuple((shape[axis] - lanes[axis]) // blocks[axis] + 1 for axis in axes)
+        return tuple(blocks), counts
+
+
+def _split_passes(group: Group) -> list[Pass]:
+    """Even passes visit every element and odd ones every row; a fold is complete after its pass."""
+    if not group.width:
+        return [Pass(group.nodes)]
+    number: dict[Node, int] = {}
+    users: defaultdict[Node, list[Node]] = defaultdict(list)
+
+    def gap(source: Node, user: Node) -> int:
+        return 1 if source.trips != user.trips else 2 if source.kind is Kind.REDUCE else 0
+
+    for node in group.nodes:
+        sources = [access.node for access in node.operands if access.node in number]
+        earliest = int(node.trips != group.trips)
+        number[node] = max([earliest, *(number[source] + gap(source, node) for source in sources)])
+        for source in sources:
+            users[source].append(node)
+    # A value that is computed in the pass that uses it needs no scratch memory.
+    for node in reversed(group.nodes):
+        if users[node] and node.kind is not Kind.REDUCE:
+            number[node] = min(number[user] - gap(node, user) for user in users[node])
+    return [
+        Pass([node for node in group.nodes if number[node] == one])
+        for one in sorted(set(number.values()))
+    ]

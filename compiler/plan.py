@@ -1,0 +1,204 @@
+"""A bound Program as tables of kernel calls over one arena, with library ops between them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from twinstep.compiler import options
+from twinstep.compiler.arena import place_buffers
+from twinstep.compiler.fusion import Group
+from twinstep.compiler.graph import CHECKS, Kind, Node, View
+from twinstep.compiler.launch import Argument, Launch, Pointer
+from twinstep.compiler.native.driver import Address, Call, CallTable
+from twinstep.compiler.native.loader import Kernel
+from twinstep.compiler.native.memory import ALIGNMENT, aligned_empty
+from twinstep.compiler.native.target import host
+from twinstep.compiler.simplify import shape_of, simplify
+from twinstep.compiler.steps import lower_graph
+from twinstep.compiler.strides import Shape
+from twinstep.framework.context import using
+from twinstep.framework.dtypes import Array
+from twinstep.framework.errors import op_error
+from twinstep.framework.interpreter import interpret, run_instruction
+from twinstep.framework.ir import Instruction, Program
+
+# Arenas that no call is using. A call takes one for itself, so plans share them and threads do not.
+_spare_arenas: list[Array] = []
+
+
+class _Window(NamedTuple):
+    """A view of one of a run's arrays, or of a constant, as NumPy describes it."""
+
+    source: int | Array
+    shape: Shape
+    dtype: np.dtype[np.generic]
+    offset: int
+    strides: Shape
+
+    def within(self, arrays: Sequence[Array]) -> Array:
+        """The view itself."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        source = arrays[self.source] if isinstance(self.source, int) else self.source
+        return np.ndarray(self.shape, self.dtype, source, self.offset, self.strides)
+
+
+class _HostStep(NamedTuple):
+    """An op that runs in Python."""
+
+    instruction: Instruction
+    inputs: list[_Window]
+    outputs: list[_Window]
+
+    def run(self, arrays: Sequence[Array]) -> int:
+        """Run it, on copies, since an op may keep what it is given."""
+        operands = [window.within(arrays).copy() for window in self.inputs]
+        results = run_instruction(self.instruction, operands)
+        for window, result in zip(self.outputs, results, strict=True):
+            window.within(arrays)[...] = result
+        return 0
+
+
+class Plan:
+    """Runs a Program of known sizes. `primitives` is `program` bound and decomposed.
+
+    `overwrite` maps the position of an output to that of the input whose memory it takes.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        primitives: Program,
+        overwrite: Mapping[int, int],
+        strides: Sequence[Shape | None] = (),
+    ) -> None:
+        self._program, self._overwrite = program, dict(overwrite)
+        self._has_effects = any(call.op.effectful for call in primitives.instructions)
+        graph = simplify(primitives, strides)
+        steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
+        fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
+        self._results = [(view.shape, view.dtype.numpy) for view in fresh]
+        given = [*graph.inputs, *(view.node.storage for view in fresh)]
+        self._addresses = {node: Address(at) for at, node in enumerate(given)}
+        offsets, self.arena_bytes = place_buffers([self._temporaries(*step) for step in steps])
+        self._addresses |= {node: Address(len(given), at) for node, at in offsets.items()}
+        self._held: list[object] = []  # What the calls know only by address.
+        self._steps: list[CallTable | _HostStep] = []
+        self._checks: dict[tuple[object, int], tuple[str, str]] = {}
+        for is_native, run in groupby(steps, lambda step: step[1] is not None):
+            if is_native:
+                self._add_table([(group, launch) for group, launch in run if launch])
+            else:
+                self._steps += [self._host_step(group.head) for group, _ in run]
+        del self._addresses, self._shared  # They hold the whole graph.
+
+    def _owner(self, storage: Node) -> Node:
+        return self._shared.get(storage, storage)
+
+    def _temporaries(self, group: Group, launch: Launch | None) -> list[Node]:
+        if launch:
+            touched = [word.storage for word in launch.arguments if isinstance(word, Pointer)]
+        else:
+            touched = [node.storage for node in group.head.sources()]
+        return [
+            node
+            for node in map(self._owner, touched)
+            if node not in self._addresses and node.kind not in (Kind.CONSTANT, Kind.IOTA)
+        ]
+
+    def _word(self, argument: Argument) -> int | Address:
+        if isinstance(argument, int):
+            return argument
+        offset = 0
+        if isinstance(argument, Pointer):
+            storage, offset = self._owner(argument.storage), argument.offset
+            if storage.kind is not Kind.CONSTANT:
+                array, start = self._addresses[storage]
+                return Address(array, start + offset)
+            argument = storage.detail
+        self._held.append(argument)
+        if isinstance(argument, np.ndarray):
+            return argument.ctypes.data + offset
+        return argument.address if isinstance(argument, Kernel) else int(argument)
+
+    def _add_table(self, launches: list[tuple[Group, Launch]]) -> None:
+        calls = [
+            Call(launch.kernel, list(map(self._word, launch.arguments)), *launch[2:])
+            for _, launch in launches
+        ]
+        self._steps.append(table := CallTable(calls))
+        for number, (group, _) in enumerate(launches, 1):
+            if check := next((node for node in group.nodes if node.op in CHECKS), None):
+                self._checks[table, number] = check.op, check.line
+
+    def _window(self, view: View) -> _Window:
+        storage, dtype = self._owner(view.node.storage), view.dtype.numpy
+        source: int | Array
+        if storage.kind is Kind.CONSTANT:
+            source, start = storage.detail, 0
+        elif storage.kind is Kind.IOTA:
+            source, start = np.arange(storage.size, dtype=dtype), 0
+        else:
+            source, start = self._addresses[storage]
+        strides = tuple(stride * dtype.itemsize for stride in view.strides)
+        return _Window(source, view.shape, dtype, start + view.offset * dtype.itemsize, strides)
+
+    def _host_step(self, node: Node) -> _HostStep:
+        call: Instruction = node.detail
+        results = zip(node.after, call.outputs, strict=True)
+        outputs = [self._window(View.dense(out, shape_of(var.type))) for out, var in results]
+        return _HostStep(call, list(map(self._window, node.views)), outputs)
+
+    @functools.cached_property
+    def native_segments(self) -> int:
+        """How many native calls one run makes."""
+        return sum(isinstance(step, CallTable) for step in self._steps)
+
+    def describe(self) -> str:
+        """The steps of a run, one a line."""
+        lines = []
+        for step in self._steps:
+            if isinstance(step, _HostStep):
+                lines.append(f"python: {step.instruction.op.name}")
+                continue
+            lines.append(f"native: {len(step.calls)} kernels")
+            for call in step.calls:
+                shared = " (threads)" if 0 < call.chunk < call.items else ""
+                lines.append(f"  {call.note.name if call.note else 'kernel'}{shared}")
+        return "\n".join([*lines, f"arena: {self.arena_bytes} bytes"])
+
+    def run(self, arrays: Sequence[Array], donated: bool = True) -> list[Array]:
+        """Update the overwritten inputs in place, and return the other outputs.
+
+        Nothing is checked: each array is a plain, aligned, row-major ndarray of its input's type.
+        Whatever can fail runs before the first write to an input, and the writes are one call.
+        """
+        results = [np.empty(shape, dtype) for shape, dtype in self._results]
+        try:
+            arena = _spare_arenas.pop()
+        except IndexError:
+            arena = None
+        if arena is None or len(arena) < self.arena_bytes:
+            del arena  # Free the smaller one first.
+            arena = aligned_empty(self.arena_bytes + ALIGNMENT)
+        everything = (*arrays, *results, arena)
+        try:
+            for step in self._steps:
+                if failed := step.run(everything):
+                    self._raise(arrays, *self._checks[step, failed])
+        finally:
+            _spare_arenas.append(arena)
+        return results
+
+    def _raise(self, arrays: Sequence[Array], check: str, line: str) -> NoReturn:
+        """Raise the reference kernels' error, unless running the Program again has effects."""
+        if not self._has_effects:
+            with options.numpy_only():
+                interpret(self._program, arrays)
+        with using(line=line):
+            if check == "check_divisor":
+                raise op_error(ZeroDivisionError, "divide", "integer division by zero")
+            raise op_error(IndexError, "index", "an index is out of range")
