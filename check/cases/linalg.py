@@ -1,0 +1,1 @@
+"""Cases for linear algebra and Fourier transforms."""

@@ -1,0 +1,85 @@
+"""Cases for losses."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from twinstep.check.cases.activation import functional
+from twinstep.check.cases.forms import FEW_SHAPES, Form, T, call, labels
+from twinstep.check.cases.values import Domain, positive, probabilities, real, unit
+from twinstep.framework.dtypes import Array
+
+_REDUCTIONS = ("mean", "sum", "none")
+_BATCHES = [(1,), (7,), (0,), (2, 3)]
+_WEIGHT = T((5,), positive, fixed=True)
+_BAD_LABEL = call(T((2, 5)), np.array([1, 5])).raising(IndexError)
+
+
+def paired(first: Domain = real, second: Domain = real, **kwargs: Any) -> list[Form]:
+    """Return a prediction and a target of each shape, with each reduction."""
+    pairs = itertools.product(FEW_SHAPES, _REDUCTIONS)
+    return [call(T(x, first), T(x, second), reduction=how, **kwargs) for x, how in pairs]
+
+
+def _cross_entropies() -> Iterator[Form]:
+    for batch, how in itertools.product(_BATCHES, _REDUCTIONS):
+        logits, hard = T((*batch, 5)), labels(batch, 5)
+        yield call(logits, hard, reduction=how)
+        yield call(logits, labels((*batch, 1), 5), _WEIGHT, ignore_index=2, reduction=how)
+        yield call(
+            logits, T((*batch, 5), probabilities, fixed=True), soft_label=True, reduction=how
+        )
+    yield call(T((3, 130)), labels((3,), 130), label_smoothing=0.1)
+    yield call(T((2, 5, 3)), labels((2, 3), 5), axis=1)
+    yield call(T((4, 5), probabilities), labels((4,), 5), use_softmax=False)
+    yield _BAD_LABEL
+
+
+def _reduced(losses: Array, reduction: str) -> Any:
+    total = losses.sum()
+    return {"none": losses, "sum": total, "mean": total / losses.size}[reduction]
+
+
+functional("cross_entropy", _cross_entropies())
+functional(
+    "softmax_with_cross_entropy",
+    [
+        call(T((*x, 5)), labels((*x, 1), 5), return_softmax=both)
+        for x in _BATCHES
+        for both in (False, True)
+    ],
+)
+functional(
+    "nll_loss",
+    [
+        *(
+            call(T((n, 5, *rest)), labels((n, *rest), 5), reduction=how, **options)
+            for (n, *rest), how in itertools.product(_BATCHES, _REDUCTIONS)
+            for options in ({}, {"weight": _WEIGHT, "ignore_index": 2})
+        ),
+        _BAD_LABEL,
+    ],
+)
+functional(
+    "mse_loss", paired(), reference=lambda x, y, reduction: _reduced((x - y) ** 2, reduction)
+)
+functional("l1_loss", paired(), reference=lambda x, y, reduction: _reduced(abs(x - y), reduction))
+functional("smooth_l1_loss", paired(delta=0.5))
+functional("kl_div", [*paired(real, unit), call(T((2, 3)), T((2, 3), unit), "batchmean")])
+functional("binary_cross_entropy", paired(unit, unit), without=["special"])
+functional(
+    "binary_cross_entropy_with_logits",
+    [
+        *paired(real, unit),
+        call(T((2, 5)), T((2, 5), unit), _WEIGHT, pos_weight=_WEIGHT),
+    ],
+)
+functional(
+    "square_error_cost", [call(T(x), T(x)) for x in FEW_SHAPES], reference=lambda x, y: (x - y) ** 2
+)
+functional("log_loss", [call(T((n, 1), unit), T((n, 1), unit, fixed=True)) for n in (0, 1, 19)])
+functional("label_smooth", [call(T((*x, 5), probabilities)) for x in _BATCHES])

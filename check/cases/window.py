@@ -1,0 +1,1 @@
+"""Cases for convolution, pooling and resampling."""

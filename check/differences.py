@@ -1,0 +1,174 @@
+"""Holds gradients against finite differences along random directions, in float64."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinstep.check.static_lane import Trace
+from twinstep.check.subject import random_like
+from twinstep.check.tolerance import Mismatch
+from twinstep.check.widened import Widened, value_of, widen
+from twinstep.framework.dtypes import Array
+from twinstep.framework.ir import Instruction
+from twinstep.framework.passes import prune
+
+_GROUPS = 8  # a model's many parameters share this many directions
+_NUDGES = (1e-3, 1e-2, 1e-1)
+_LINEARITY_TRIALS = 12
+
+Direction = dict[int, Array]  # by the position of the input
+
+
+class Verdict(enum.Enum):
+    """What the differences say at one point."""
+
+    RIGHT = enum.auto()
+    WRONG = enum.auto()
+    NOT_SMOOTH = enum.auto()
+
+
+def _inner(first: Array, second: Array) -> Array:
+    return np.asarray((first.conj() * second).real)
+
+
+def _norm(terms: Sequence[Array]) -> float:
+    return math.sqrt(sum(float(np.square(term).sum()) for term in terms))
+
+
+class _Point:
+    """The results of one differentiation, weighted by their upstream gradients, near one point."""
+
+    def __init__(
+        self, trace: Trace, stage: int, arrays: Sequence[Array], hold_detached: bool
+    ) -> None:
+        self.trace, self.arrays, self.hold_detached = trace, list(map(widen, arrays)), hold_detached
+        upstream, self.sources = trace.stages[stage]
+        outputs = dict(zip(trace.labels, trace.program.outputs, strict=True))
+        whole = Widened(trace.program, trace.arrays)
+        self.values = whole.values(self.arrays)
+        self.grads = {label: value_of(outputs[label], self.values) for label in self.sources}
+        self.forward = Widened(prune(trace.program, map(outputs.get, upstream)), trace.arrays)  # type: ignore[arg-type]
+        self.centre = [value_of(outputs[label], self.values) for label in upstream]
+        self.weights = [self.arrays[position] for position in upstream.values()]
+        self.epsilon = whole.epsilon
+        self.step = self.epsilon ** (1 / 3)
+
+    def _held(self, call: Instruction) -> dict[int, Array]:
+        positions = self.trace.detached.get(call, ()) if self.hold_detached else ()
+        return {at: value_of(call.inputs[at], self.values) for at in positions}
+
+    def _slope(self, direction: Direction, step: float) -> tuple[float, float]:
+        """Return a one-sided difference quotient, and the size of its rounding error."""
+        moved = [
+            np.asarray(x + step * direction[at]) if at in direction else x
+            for at, x in enumerate(self.arrays)
+        ]
+        try:
+            outputs = self.forward(moved, held=self._held)
+        except (ArithmeticError, IndexError, ValueError):  # the step left the function's domain
+            return math.nan, math.nan
+        if [x.shape for x in outputs] != [x.shape for x in self.centre]:
+            return math.nan, math.nan
+        changes = [
+            _inner(weight, new - old)
+            for weight, new, old in zip(self.weights, outputs, self.centre, strict=True)
+        ]
+        sizes = [
+            np.abs(x[np.isfinite(x)]) for x in (*self.centre, *map(moved.__getitem__, direction))
+        ]
+        rounding = 64 * self.epsilon * _norm(sizes) / abs(step)
+        return sum(float(change.sum()) for change in changes) / step, rounding
+
+    def central(self, direction: Direction, step: float) -> tuple[float, float, float]:
+        """Return the central difference, its rounding error, and how far its two sides differ."""
+        (right, rounding), (left, _) = self._slope(direction, step), self._slope(direction, -step)
+        return (right + left) / 2, rounding, abs(right - left)
+
+    def direction(self, labels: Sequence[str], rng: np.random.Generator) -> Direction:
+        """Return a random direction in the inputs that these gradients belong to."""
+        inputs = {self.sources[label]: self.arrays[self.sources[label]] for label in labels}
+        return {at: random_like(x.shape, x.dtype, rng) * np.isfinite(x) for at, x in inputs.items()}
+
+    def judge(self, labels: Sequence[str], rng: np.random.Generator) -> tuple[Verdict, str]:
+        """Compare these gradients with the differences along one direction."""
+        direction = self.direction(labels, rng)
+        pairs = [(self.grads[label], direction[self.sources[label]]) for label in labels]
+        terms = [np.where(along == 0, 0, _inner(grad, along)) for grad, along in pairs]
+        claimed = sum(float(term.sum()) for term in terms)
+        measured, rounding, bend = self.central(direction, self.step)
+        error = abs(claimed - measured)
+        if math.isfinite(error) and error <= self.step * _norm(terms) + rounding:
+            return Verdict.RIGHT, ""
+        # A real error is the same at every step size, and far beyond the function's curvature.
+        others = [self.central(direction, self.step * factor)[0] for factor in (4, 1 / 4)]
+        doubt = bend + sum(abs(other - measured) for other in others)
+        if not math.isfinite(error):
+            error = 1e-2 * abs(measured) + 100 * (self.step + rounding)
+        if not error > 4 * doubt:
+            return Verdict.NOT_SMOOTH, ""
+        detail = f"{claimed:.6g} along a random direction, but finite differences give"
+        return Verdict.WRONG, f"{detail} {measured:.6g}"
+
+    def is_differentiable(self, labels: Sequence[str], rng: np.random.Generator) -> bool:
+        """Tell whether the slope is linear in the direction, which at a tied median it is not."""
+        for _ in range(_LINEARITY_TRIALS):
+            first, second = self.direction(labels, rng), self.direction(labels, rng)
+            both = {at: first[at] + second[at] for at in first}
+            (a, rounding), (b, _), (c, _) = (
+                self._slope(d, self.step) for d in (first, second, both)
+            )
+            if not abs(a + b - c) <= 100 * self.step * (1 + abs(a) + abs(b)) + rounding:
+                return False
+        return True
+
+
+def _nudged(trace: Trace, stage: int, size: float, rng: np.random.Generator) -> list[Array]:
+    arrays = list(map(widen, trace.arrays))
+    for at in trace.stages[stage][1].values():
+        x = arrays[at]
+        arrays[at] = np.asarray(x + size * rng.random(x.shape) * random_like(x.shape, x.dtype, rng))
+    return arrays
+
+
+def wrong_gradient(trace: Trace, strict: bool, seed: int) -> Mismatch | None:
+    """Return the first gradient that finite differences contradict.
+
+    At a kink they say nothing, so the check moves to a point nearby. Unless `strict` is set, a
+    gradient is only wrong if it is wrong there too, and detached values are held fixed.
+    """
+    rng = np.random.default_rng(seed)
+
+    def check(point: _Point, stage: int, labels: Sequence[str]) -> str | None:
+        verdict, detail = point.judge(labels, rng)
+        if verdict is Verdict.RIGHT:
+            return None
+        if verdict is Verdict.WRONG and strict and point.is_differentiable(labels, rng):
+            return detail
+        wrong = []
+        for size in _NUDGES:
+            try:
+                nearby = _Point(trace, stage, _nudged(trace, stage, size, rng), not strict)
+            except (ArithmeticError, IndexError, ValueError):
+                continue
+            verdict, detail = nearby.judge(labels, rng)
+            if verdict is Verdict.RIGHT:
+                return None
+            wrong += [detail] * (verdict is Verdict.WRONG)
+        return wrong[0] if len(wrong) > 1 else None
+
+    for stage, (_, sources) in enumerate(trace.stages):
+        point = _Point(trace, stage, trace.arrays, not strict)
+        if not all(np.isfinite(result).all() for result in point.centre):
+            break  # NaN and infinity have no slope
+        labels = [label for label in sources if point.grads[label].size]
+        for group in filter(None, (labels[start::_GROUPS] for start in range(_GROUPS))):
+            if detail := check(point, stage, group):
+                for label in group if len(group) > 1 else ():
+                    if own := check(point, stage, [label]):
+                        return Mismatch("gradient", label, own)
+                return Mismatch("gradient", ", ".join(group), detail)
+    return None

@@ -1,0 +1,72 @@
+"""The HTML report: one self-contained page."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from twinstep.check.findings import Node, Outcome
+from twinstep.check.summary import by_cause, matrix
+from twinstep.framework.ir import Instruction, Program
+from twinstep.framework.variable import Var
+
+_OPS_DRAWN = 80
+
+
+def graph_of(program: Program, is_culprit: Callable[[Instruction], bool]) -> tuple[Node, ...]:
+    """Return the Program's data flow; of a long Program, the part around the culprit."""
+    calls = program.instructions
+    centre = next((at for at, call in enumerate(calls) if is_culprit(call)), 0)
+    start = max(0, min(centre - _OPS_DRAWN // 2, len(calls) - _OPS_DRAWN))
+    nodes: list[Node] = []
+    places: dict[Var, int] = {}
+    for call in calls[start : start + _OPS_DRAWN]:
+        operands = [var for var in call.inputs if var.constant is None]
+        for var in operands:
+            if var not in places:
+                places[var] = len(nodes)
+                title = var.given_name or ("input" if var in program.inputs else "earlier op")
+                nodes.append(Node(title, str(var.type), "", [], False))
+        places.update(dict.fromkeys(call.outputs, len(nodes)))
+        types = ", ".join(str(var.type) for var in call.outputs)
+        sources = [places[var] for var in operands]
+        nodes.append(Node(call.op.name, types, call.line, sources, is_culprit(call)))
+    return tuple(nodes)
+
+
+def _layout(graph: Sequence[Node]) -> list[tuple[int, int]]:
+    """Return each node's column and row: below its sources, and an input just above its user."""
+    rows: list[int] = []
+    for node in graph:
+        rows.append(1 + max((rows[source] for source in node.sources), default=-1))
+    for at, node in enumerate(graph):
+        users = [row for row, user in zip(rows, graph, strict=True) if at in user.sources]
+        if users and not node.sources:
+            rows[at] = min(users) - 1
+    taken: Counter[int] = Counter()
+    places = []
+    for row in rows:
+        places.append((taken[row], row))
+        taken[row] += 1
+    return places
+
+
+def write_page(path: Path, title: str, outcomes: Sequence[Outcome]) -> None:
+    """Write the table of op by lane, and each cause of failure with its graph and reproduction."""
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    lanes, rows = matrix(outcomes)
+    groups = by_cause(outcomes)
+    page = environment.get_template("page.html").render(
+        title=title,
+        cases=len(outcomes),
+        failed=sum(map(len, groups)),
+        lanes=lanes,
+        rows=sorted(rows.items(), key=lambda item: not item[1].failed),
+        groups=groups or [[outcome] for outcome in outcomes if outcome.graph],
+        layout=_layout,
+    )
+    path.write_text(page, encoding="utf-8")

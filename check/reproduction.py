@@ -1,0 +1,91 @@
+"""Writes a stand-alone pytest file that fails as a subject did."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from twinstep.check.findings import Failure
+from twinstep.check.fragment import Fragment
+from twinstep.check.source import literal
+from twinstep.check.subject import Subject
+from twinstep.framework.registry import OPS, Op
+from twinstep.framework.types import CPU
+
+_HEAD = """\
+import importlib
+import runpy
+
+import numpy as np
+
+import twinstep
+from twinstep.check import assert_consistent
+from twinstep.framework.registry import OPS
+"""
+
+
+def _namespace_of(definition: Any) -> str:
+    """Return an expression that runs the module of a function or class, and gives its names."""
+    definition = inspect.unwrap(getattr(definition, "func", definition))
+    module = sys.modules.get(definition.__module__)
+    if module is not None and module.__package__:
+        return f"vars(importlib.import_module({module.__name__!r}))"
+    path = Path(inspect.getfile(definition))
+    if not path.is_file():
+        raise ValueError(f"{definition.__name__} is not defined in a file that a test could load")
+    return f"runpy.run_path({str(path.resolve())!r})"
+
+
+def _by_name(definition: Any) -> str:
+    if not getattr(definition, "__qualname__", "<").isidentifier():
+        raise ValueError(f"a test cannot load {definition!r}: define it at the top of a module")
+    return f"{_namespace_of(definition)}[{definition.__qualname__!r}]"
+
+
+def _registering(op: Op[Any]) -> str:
+    return _namespace_of(op.shape or op.composite or op.kernels[CPU])
+
+
+def _function(fragment: Fragment) -> str:
+    """Return source that defines `function`, after loading the user's ops that it calls."""
+    names = {var: f"x{at}" for at, var in enumerate(fragment.inputs)}
+    lines = [f"def function({', '.join(names.values())}):"]
+    loads = {}
+    for call in fragment.calls:
+        if OPS.get(call.op.name) is not call.op:
+            raise ValueError(f"a test cannot load {call.op.name}: it is not a registered op")
+        if not call.op.builtin:
+            loads[_registering(call.op) + "  # registers the op\n"] = None
+        operands = [
+            names.get(var) or f"twinstep.to_tensor({literal(var.constant)})" for var in call.inputs
+        ]
+        operands += [f"{name}={literal(value)}" for name, value in call.attrs.items()]
+        names.update({var: f"v{len(names) + at}" for at, var in enumerate(call.outputs)})
+        single = call.op.signature([var.type for var in call.inputs], call.attrs).single
+        results = ", ".join(names[var] for var in call.outputs)
+        target = results if single else f"[{results}]"
+        lines.append(f"    {target} = OPS[{call.op.name!r}]({', '.join(operands)})")
+    lines.append(f"    return {', '.join(names[var] for var in fragment.outputs)}")
+    return "".join(loads) + "\n\n" + "\n".join(lines)
+
+
+def test_source(failure: Failure, subject: Subject, original: Any = None) -> str:
+    """Return the test. It spells out a Fragment, and loads any other `original` from its file."""
+    if isinstance(subject.function, Fragment):
+        definition = _function(subject.function)
+    else:
+        definition = f"function = {_by_name(original)}"
+    options = {"order": subject.order, "seed": subject.seed, "strict": subject.strict}
+    arguments = [*map(literal, subject.inputs.values())]
+    arguments += [f"{name}={value!r}" for name, value in options.items()]
+    comment = "".join(f"# {line}\n" for line in str(failure).replace("\0", "").splitlines())
+    listed = textwrap.indent("".join(f"{item},\n" for item in ["function", *arguments]), " " * 8)
+    test = f"def test_lanes_agree():\n    assert_consistent(\n{listed}    )\n"
+    head = _HEAD
+    for module in ("importlib", "runpy"):
+        if f"{module}." not in definition:
+            head = head.replace(f"import {module}\n", "")
+    return f"# twinstep found this:\n{comment}\n{head.lstrip()}\n{definition}\n\n\n{test}"
