@@ -19,6 +19,8 @@ from twinstep.framework import dtypes as _dtypes
 from twinstep.framework.registry import register_op as register_op
 from twinstep.framework.tensor import Size as Size
 from twinstep.framework.tensor import Tensor as Tensor
+from twinstep.linalg import cholesky as cholesky
+from twinstep.linalg import inverse as inverse
 from twinstep.static.building import disable_static as disable_static
 from twinstep.static.building import enable_static as enable_static
 from twinstep.static.building import in_dynamic_mode as in_dynamic_mode

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from twinstep import tensor
+from twinstep import linalg, tensor
 from twinstep.framework.methods import TensorMethods
 from twinstep.framework.tensor import Tensor
 from twinstep.tensor.members import MEMBERS
@@ -22,6 +22,9 @@ def _is_method(name: str, function: Any) -> bool:
     return takes_tensor and first != "return"
 
 
-_functions = {name: value for name, value in vars(tensor).items() if _is_method(name, value)}
+_algebra = {name: getattr(linalg, name) for name in vars(linalg)["__all__"]}
+_functions = {
+    name: value for name, value in (vars(tensor) | _algebra).items() if _is_method(name, value)
+}
 for _name, _member in (_functions | MEMBERS).items():
     setattr(TensorMethods, _name, _member)

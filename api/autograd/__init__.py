@@ -1,6 +1,23 @@
-"""Differentiation: gradients, and switching their recording on and off."""
+"""Differentiation: gradients, Jacobians, custom gradients, and switching recording on and off."""
 
+from twinstep.autograd.jacobians import Jacobian, hessian, jacobian
+from twinstep.autograd.py_layer import PyLayer, PyLayerContext
 from twinstep.autograd.recording import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from twinstep.framework.autograd import backward, grad
 
-__all__ = ["backward", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+Function = PyLayer
+
+__all__ = [
+    "Function",
+    "Jacobian",
+    "PyLayer",
+    "PyLayerContext",
+    "backward",
+    "enable_grad",
+    "grad",
+    "hessian",
+    "is_grad_enabled",
+    "jacobian",
+    "no_grad",
+    "set_grad_enabled",
+]

@@ -8,13 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from twinstep.framework import dtypes
+from twinstep.framework import dtypes, operands
 from twinstep.framework.dtypes import Array, DType, DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
-from twinstep.framework.operands import TensorLike, as_shape, as_size, as_tensor, astype, scalar
+from twinstep.framework.operands import TensorLike, as_shape, as_size, astype
 from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops.linalg import above_diagonal
 from twinstep.framework.ops.shape import broadcast_to, iota, reshape
-from twinstep.framework.sizes import Dim, Extent, derive
+from twinstep.framework.sizes import Dim, Extent, derive, is_symbol
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.tensor.convention import (
     Int,
@@ -38,7 +39,9 @@ def to_tensor(
     data: TensorLike, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True
 ) -> Tensor:
     """Copy a number, nested lists, an array or a tensor into a new tensor with no history."""
-    return placed(snapshot(as_tensor(data, dtype), tracked=False), place, not stop_gradient)
+    return placed(
+        snapshot(operands.as_tensor(data, dtype), tracked=False), place, not stop_gradient
+    )
 
 
 @public
@@ -51,10 +54,22 @@ def asarray(
     requires_grad: bool = False,
 ) -> Tensor:
     """Return `obj` as a tensor: itself if it is one of that dtype, unless `copy` is set."""
-    tensor = as_tensor(obj, dtype)
+    tensor = operands.as_tensor(obj, dtype)
     if copy is False and tensor is not obj:
         raise op_error(ValueError, "asarray", "the data cannot be used without a copy")
     return clone(tensor) if copy else tensor
+
+
+@public
+def as_tensor(
+    data: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return `to_tensor`, with PyTorch's arguments."""
+    return placed(to_tensor(data, dtype), device, requires_grad, pin_memory)
 
 
 @public
@@ -93,7 +108,7 @@ def full(
     elif dtype is None and isinstance(fill_value, complex | np.complexfloating):
         dtype = dtypes.complex128
     value = float(fill_value) if isinstance(fill_value, str) else fill_value
-    filling = reshape(as_tensor(value, _or_default(dtype)), shape=())
+    filling = reshape(operands.as_tensor(value, _or_default(dtype)), shape=())
     return broadcast_to(filling, shape=as_shape(shape, "full"))
 
 
@@ -138,7 +153,7 @@ def _filling(title: str, value: int, doc: str) -> tuple[Maker, Maker]:
         requires_grad: bool = False,
         pin_memory: bool = False,
     ) -> Tensor:
-        return broadcast_to(scalar(value, _or_default(dtype)), shape=as_shape(shape, title))
+        return operands.full(as_shape(shape, title), value, _or_default(dtype))
 
     def like(
         x: Tensor,
@@ -195,7 +210,7 @@ def arange(
         count: Extent = _float_count(start, end, step)
     else:
         count = derive("max", -((start - end) // step), 0)
-    if isinstance(end, Dim) and (start, step) == (0, 1) and end.atom is not None:
+    if is_symbol(end) and (start, step) == (0, 1):
         count = end  # a size is never negative, and it should stay the same symbol
     values = astype(iota(size=count), dtypes.float64 if floats else dtypes.int64)
     if (start, step) != (0, 1):
@@ -222,7 +237,9 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """Return `num` evenly spaced numbers from `start` to `stop`, both included."""
-    first, last = (reshape(as_tensor(end, dtypes.float64), shape=()) for end in (start, stop))
+    first, last = (
+        reshape(operands.as_tensor(end, dtypes.float64), shape=()) for end in (start, stop)
+    )
     count = as_size(num, "linspace")
     position, gaps = iota(size=count), derive("max", count - 1, 1)
     values = first + astype(position, dtypes.float64) * ((last - first) / gaps)
@@ -239,13 +256,8 @@ def logspace(
     name: Name = None,
 ) -> Tensor:
     """Return `base` to the power of `num` evenly spaced numbers."""
-    powers = as_tensor(base, dtypes.float64) ** linspace(start, stop, num, dtypes.float64)
+    powers = operands.as_tensor(base, dtypes.float64) ** linspace(start, stop, num, dtypes.float64)
     return astype(powers, _or_default(dtype))
-
-
-def above_diagonal(rows: Extent, columns: Extent) -> Tensor:
-    """Return, for each cell of a matrix, how far above the main diagonal it is."""
-    return iota(size=columns) - reshape(iota(size=rows), shape=(rows, 1))
 
 
 @public
@@ -271,7 +283,7 @@ def meshgrid(*args: Any, indexing: str = "ij", name: Name = None) -> list[Tensor
     if indexing not in ("ij", "xy"):
         raise op_error(ValueError, "meshgrid", f"indexing must be 'ij' or 'xy', not {indexing!r}")
     listed = len(args) == 1 and isinstance(args[0], list | tuple)
-    lines = [as_tensor(line) for line in (args[0] if listed else args)]
+    lines = [operands.as_tensor(line) for line in (args[0] if listed else args)]
     if builtins.any(line.ndim > 1 for line in lines):
         raise op_error(ValueError, "meshgrid", "each input must be 0-D or 1-D", *lines)
     axes = list(range(len(lines)))

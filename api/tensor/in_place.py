@@ -8,23 +8,47 @@ from typing import Any
 
 from twinstep.framework import views
 from twinstep.framework.context import context, using
+from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, astype
+from twinstep.framework.ops.linalg import above_diagonal
 from twinstep.framework.tensor import Tensor
-from twinstep.tensor import creation, indexing, logic, manipulation, math, random, reduction
+from twinstep.tensor import (
+    creation,
+    indexing,
+    logic,
+    manipulation,
+    math,
+    matrices,
+    norms,
+    products,
+    random,
+    reduction,
+    scattering,
+    special,
+    statistics,
+)
 from twinstep.tensor.convention import Name, export, overwrite, public
 
 _SAME_TYPE = {
     math: "abs add ceil clamp clip cos div divide erf exp expm1 floor floor_divide floor_mod frac "
     "lerp log log1p logit mod mul multiply nan_to_num neg pow reciprocal remainder round rsqrt "
     "scale sigmoid sin sqrt square sub subtract tanh trunc",
+    special: "acos acosh asin asinh atan atanh bitwise_left_shift bitwise_right_shift copysign "
+    "cosh digamma erfinv gammainc gammaincc gammaln gcd hypot i0 lcm ldexp lgamma log10 log2 "
+    "multigammaln polygamma sinc sinh tan",
     logic: "bitwise_and bitwise_invert bitwise_not bitwise_or bitwise_xor",
     indexing: "masked_fill",
+    matrices: "tril triu",
+    norms: "renorm",
+    products: "addmm baddbmm",
+    scattering: "index_add index_fill index_put masked_scatter put_along_axis scatter scatter_add",
 }
 _OTHER_DTYPE = {
     math: "cast",
     logic: "equal greater_equal greater_than less less_equal less_than not_equal "
     "logical_and logical_not logical_or logical_xor",
     reduction: "cumsum",
+    statistics: "cumprod",
 }
 _OTHER_SHAPE = {manipulation: "flatten reshape squeeze t transpose unsqueeze"}
 
@@ -50,11 +74,11 @@ def _define(function: Callable[..., Tensor], name: str, store: Callable[..., Ten
     globals()[name] = export(name, in_place)
 
 
-def _rebind(x: Tensor, compute: Callable[[Tensor], Tensor], op: str) -> Tensor:
-    return views.rebind(x, compute, op)
-
-
-for _table, _store in ((_SAME_TYPE, _keep_type), (_OTHER_DTYPE, _replace), (_OTHER_SHAPE, _rebind)):
+for _table, _store in (
+    (_SAME_TYPE, _keep_type),
+    (_OTHER_DTYPE, _replace),
+    (_OTHER_SHAPE, views.rebind),
+):
     for _module, _names in _table.items():
         for _name in _names.split():
             _define(getattr(_module, _name), f"{_name}_", _store)
@@ -76,6 +100,18 @@ def fill_(x: Tensor, value: TensorLike) -> Tensor:
 def zero_(x: Tensor) -> Tensor:
     """Set every element to 0."""
     return fill_(x, 0)
+
+
+@public
+def fill_diagonal_(
+    x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: Name = None
+) -> Tensor:
+    """Set a diagonal of a matrix to `value`; with `wrap`, again every so often down a tall one."""
+    if x.ndim != 2:
+        raise op_error(NotImplementedError, "fill_diagonal_", "the input must be a matrix", x)
+    heights = above_diagonal(*x._type.shape) - offset
+    chosen = (heights % (x._type.shape[1] + 1) if wrap else heights) == 0
+    return views.assign(x, indexing.masked_fill(x, chosen, value), "fill_diagonal_")
 
 
 @public

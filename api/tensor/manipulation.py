@@ -10,13 +10,17 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from twinstep.framework.dtypes import DType, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axes, as_axis, as_shape, as_size, as_tensor
 from twinstep.framework.ops import shape as ops
 from twinstep.framework.ops.checks import broadcast_shapes, replaced
 from twinstep.framework.ops.index import take
+from twinstep.framework.ops.special import bitcast
 from twinstep.framework.sizes import Dim, Extent, Shape, derive, product
-from twinstep.framework.tensor import Tensor
+from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import Step, view_of
 from twinstep.tensor.convention import Int, Ints, Name, export, public, spreads
 from twinstep.tensor.creation import clone
@@ -63,7 +67,9 @@ def reshape(x: Tensor, shape: Ints, name: Name = None) -> Tensor:
 @public
 @spreads(1)
 def view(x: Tensor, shape_or_dtype: Any, name: Name = None) -> Tensor:
-    """Return a view with another shape."""
+    """Return a view with another shape, or a copy of the same bytes read as another dtype."""
+    if isinstance(shape_or_dtype, str | DType | type | np.dtype):
+        return bitcast(snapshot(x, tracked=False), dtype=as_dtype(shape_or_dtype))
     return reshape(x, shape_or_dtype)
 
 

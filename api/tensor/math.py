@@ -263,14 +263,18 @@ def scale(
     name: Name = None,
 ) -> Tensor:
     """Return `x * scale + bias`, or `(x + bias) * scale`, in `x`'s dtype; then apply `act`."""
-    activations: dict[Any, Any] = {"relu": activation.relu, "tanh": tanh, "sigmoid": sigmoid}
+    activations: dict[str, Callable[[Tensor], Tensor]] = {
+        "relu": activation.relu,
+        "tanh": tanh,
+        "sigmoid": sigmoid,
+    }
     one_of(act, (None, *activations), "act", "scale")
     factor, shift = (as_tensor(_single(value), x.dtype) for value in (scale, bias))
-    if bias == 0:
+    if isinstance(bias, int | float) and bias == 0:
         result = x * factor
     else:
         result = x * factor + shift if bias_after_scale else (x + shift) * factor
-    return activations[act](result) if act else result
+    return result if act is None else activations[act](result)
 
 
 @public
@@ -316,7 +320,7 @@ clamp = export("clamp", clip)
 @public
 def lerp(x: Tensor, y: Tensor, weight: TensorLike, name: Name = None) -> Tensor:
     """Return the point at the fraction `weight` of the way from `x` to `y`."""
-    return x + (y - x) * weight
+    return x + arithmetic.multiply(y - x, weight)
 
 
 @public

@@ -15,7 +15,7 @@ from twinstep.framework.dtypes import Array, DTypeLike
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_tensor
 from twinstep.framework.tensor import Grad, Size, Tensor, snapshot
-from twinstep.tensor import creation, manipulation
+from twinstep.tensor import creation, manipulation, special
 from twinstep.tensor.convention import Ints, placed, spreads
 
 MEMBERS: dict[str, Any] = {}
@@ -192,6 +192,46 @@ def _is_dtype(target: object) -> bool:
     if isinstance(target, str):
         return target.lower() in _CONVERTERS
     return isinstance(target, dtypes.DType | type | np.dtype)
+
+
+def _place(self: Tensor) -> Any:
+    """The device that holds the tensor."""
+    from twinstep.device import place_of
+
+    return place_of(self)
+
+
+def _is_cuda(self: Tensor) -> bool:
+    """Whether an NVIDIA GPU holds the tensor."""
+    return self._type.device.startswith("gpu")
+
+
+MEMBERS.update(place=property(_place), device=property(_place), is_cuda=property(_is_cuda))
+
+
+@_member
+def cpu(self: Tensor) -> Tensor:
+    """Return the tensor on the CPU."""
+    return placed(self, "cpu")
+
+
+@_member
+def cuda(self: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
+    """Return the tensor on an NVIDIA GPU."""
+    return placed(self, f"gpu:{device_id or 0}")
+
+
+@_member
+def __rlshift__(self: Tensor, x: TensorLike) -> Tensor:
+    return special.bitwise_left_shift(x, self)
+
+
+@_member
+def __rrshift__(self: Tensor, x: TensorLike) -> Tensor:
+    return special.bitwise_right_shift(x, self)
+
+
+MEMBERS.update(__lshift__=special.bitwise_left_shift, __rshift__=special.bitwise_right_shift)
 
 
 @_member

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from twinstep.framework import dtypes, random, views
+from twinstep.framework import arithmetic, dtypes, random, views
 from twinstep.framework.context import context
 from twinstep.framework.dtypes import DType, DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_shape, as_size, as_tensor, astype
 from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops import search
 from twinstep.framework.ops.checks import broadcast_shapes
 from twinstep.framework.ops.random import random_bits
 from twinstep.framework.sizes import Shape
@@ -136,7 +137,8 @@ def normal(
         raise op_error(ValueError, "normal", "give a shape, or a tensor as mean or std")
     if given:
         shape = broadcast_shapes(*(value._type.shape for value in given))
-    return randn(shape, given[0].dtype if given else None) * std + mean
+    noise = randn(shape, given[0].dtype if given else None)
+    return arithmetic.add(noise * std, mean)
 
 
 @public
@@ -204,3 +206,56 @@ def bernoulli(x: Tensor, p: TensorLike = None, name: Name = None) -> Tensor:
     """Draw 1 with the probability in `x` (or `p`, if given), and else 0."""
     draw = _fine(x._type.shape, _float_dtype(x.dtype, "bernoulli"))
     return astype(draw < (x if p is None else p), x.dtype)
+
+
+@public
+def randperm(
+    n: Int,
+    dtype: DTypeLike = "int64",
+    name: Name = None,
+    *,
+    out: Out = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return the integers from 0 to `n` - 1 in a random order."""
+    keys = random.uniform((as_size(n, "randperm"),), dtypes.float64)
+    return astype(search.argsort(keys, axis=0, descending=False), dtype)
+
+
+@public
+def multinomial(
+    x: Tensor,
+    num_samples: Int = 1,
+    replacement: bool = False,
+    name: Name = None,
+    *,
+    out: Out = None,
+) -> Tensor:
+    """Draw positions in each row, with probabilities in proportion to the weights in `x`."""
+    count = operator.index(num_samples)
+    return search.multinomial(random.next_key(), x, count=count, replace=bool(replacement))
+
+
+def _drawn(distribution: str, dtype: DType, *parameters: Tensor) -> Tensor:
+    fixed = (snapshot(one, tracked=False) for one in parameters)
+    return astype(search.sample(random.next_key(), *fixed, distribution=distribution), dtype)
+
+
+@public
+def poisson(x: Tensor, name: Name = None) -> Tensor:
+    """Draw from the Poisson distributions with the rates in `x`."""
+    return _drawn("poisson", x.dtype, x)
+
+
+@public
+def standard_gamma(x: Tensor, name: Name = None) -> Tensor:
+    """Draw from the gamma distributions with the shapes in `x`, and scale 1."""
+    return _drawn("standard_gamma", x.dtype, x)
+
+
+@public
+def binomial(count: Tensor, prob: Tensor, name: Name = None) -> Tensor:
+    """Draw the number of successes in `count` trials of probability `prob`."""
+    return _drawn("binomial", dtypes.int64, astype(count, dtypes.int64), prob)

@@ -1,0 +1,163 @@
+"""Library ops that sort, search, combine by index and sample."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework import dtypes
+from twinstep.framework.dtypes import Array
+from twinstep.framework.operands import astype
+from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops.checks import broadcast_shapes, require_axis, require_dtype, same_shape
+from twinstep.framework.ops.index import require_in_range, scatter_add, take
+from twinstep.framework.registry import Op, register_op
+from twinstep.framework.sizes import new_symbol
+from twinstep.framework.tensor import Tensor
+from twinstep.framework.types import TensorType
+
+
+def _order_type(x: TensorType, *, axis: int, descending: bool) -> TensorType:
+    require_dtype("bif", x)
+    require_axis(x, axis)
+    return x.like(dtype=dtypes.int64)
+
+
+def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
+    """Sort stably in either direction, with NaN as the greatest value."""
+    if not descending:
+        return x.argsort(axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
+
+
+argsort = register_op("argsort", _order_type, _argsort)
+
+
+def _searchsorted_type(edges: TensorType, values: TensorType, *, right: bool) -> TensorType:
+    require_dtype("if", edges, values)
+    require_axis(edges, 0)
+    if edges.ndim > 1:
+        same_shape(edges.shape[:-1], values.shape[:-1], "the shapes before the last axis")
+    return values.like(dtype=dtypes.int64)
+
+
+def _searchsorted(edges: Array, values: Array, *, right: bool) -> Array:
+    found = np.empty(values.shape, np.int64)
+    for row in np.ndindex(edges.shape[:-1]):
+        found[row] = edges[row].searchsorted(values[row], "right" if right else "left")
+    return found
+
+
+searchsorted = register_op("searchsorted", _searchsorted_type, _searchsorted)
+
+
+def _groups_types(x: TensorType) -> tuple[TensorType, ...]:
+    require_dtype("bif", x)
+    groups = x.like([new_symbol()], dtypes.int64)
+    return groups, groups.like(x.shape[:1]), groups
+
+
+def _groups(x: Array) -> Any:
+    flat = x.ndim == 1
+    _, first, inverse, counts = np.unique(
+        x, True, True, True, axis=None if flat else 0, equal_nan=False
+    )
+    return first, inverse.ravel(), counts
+
+
+# Of the distinct slices along axis 0, in order: first positions, each slice's group, and counts.
+unique_groups = register_op("unique_groups", _groups_types, _groups, dynamic=True)
+
+# 0, 1, 2, ... with a length that is data.
+count_to = register_op(
+    "count_to",
+    lambda count: count.like([new_symbol()], dtypes.int64),
+    lambda count: np.arange(count.item(), dtype=np.int64),
+    dynamic=True,
+)
+
+_COMBINERS: dict[str, np.ufunc] = {"mul": np.multiply, "amax": np.maximum, "amin": np.minimum}
+
+
+def _combine(x: Array, index: Array, updates: Array, *, how: str) -> Array:
+    require_in_range(index, len(x))
+    result = x.copy()
+    _COMBINERS[how].at(result, index, updates)
+    return result
+
+
+def _combine_grad(
+    g: Tensor, x: Tensor, index: Tensor, updates: Tensor, out: Tensor, how: str
+) -> list[Tensor | None]:
+    def count(own: Tensor, given: Tensor) -> Tensor:
+        return scatter_add(astype(own, g.dtype), index, astype(given, g.dtype), axis=0)
+
+    def picked(values: Tensor) -> Tensor:
+        return take(values, index, axis=0)
+
+    if how != "mul":  # the terms that reach the extreme share the gradient
+        own, given = x == out, updates == picked(out)
+        share = g / count(own, given)
+        return [ew.masked(own, share), None, ew.masked(given, picked(share))]
+    # The product of the other terms, without dividing by a zero.
+    own, given = x == 0, updates == 0
+    x, updates = x + astype(own, g.dtype), updates + astype(given, g.dtype)
+    product, zeros = g * scatter_combine(x, index, updates, how=how), count(own, given)
+    return [
+        ew.masked(zeros == astype(own, g.dtype), product / x),
+        None,
+        ew.masked(picked(zeros) == astype(given, g.dtype), picked(product) / updates),
+    ]
+
+
+def _combine_type(x: TensorType, index: TensorType, updates: TensorType, *, how: str) -> TensorType:
+    require_dtype("if", x, updates)
+    same_shape(index.shape, updates.shape)
+    return x
+
+
+# Combines `updates` into the vector `x` at `index`, by "mul", "amax" or "amin".
+scatter_combine: Op[Tensor] = register_op("scatter_combine", _combine_type, _combine, _combine_grad)
+
+
+def _generator(key: Array) -> np.random.Generator:
+    return np.random.Generator(np.random.Philox(key=key.astype(np.uint64)))
+
+
+def _sample(key: Array, *parameters: Array, distribution: str) -> Array:
+    return np.asarray(getattr(_generator(key), distribution)(*parameters), np.float64)
+
+
+# Draws from the NumPy distribution of that name.
+sample = register_op(
+    "sample",
+    lambda key, *parameters, distribution: key.like(
+        broadcast_shapes(*(one.shape for one in parameters)), dtypes.float64
+    ),
+    _sample,
+    [None],
+)
+
+
+def _multinomial_type(key: TensorType, x: TensorType, *, count: int, replace: bool) -> TensorType:
+    require_dtype("f", x)
+    if x.ndim not in (1, 2) or count < 1:
+        raise ValueError("the weights must be 1-D or 2-D, and the number of samples positive")
+    return x.like((*x.shape[:-1], count), dtypes.int64)
+
+
+def _multinomial(key: Array, x: Array, *, count: int, replace: bool) -> Any:
+    if not (np.isfinite(x) & (x >= 0)).all():
+        raise ValueError("the weights must be finite and not negative")
+    if ((x > 0).sum(-1) < (1 if replace else count)).any():
+        raise ValueError(f"too few weights are positive to draw {count}")
+    if not replace:  # the first to finish a race whose speeds are the weights
+        times = np.log(_generator(key).standard_exponential(x.shape)) - np.log(x)
+        return times.argsort(-1)[..., :count]
+    edges = x.cumsum(-1, np.float64)
+    points = _generator(key).random((*x.shape[:-1], count))
+    return _searchsorted(edges / edges[..., -1:], points, right=True)
+
+
+multinomial = register_op("multinomial", _multinomial_type, _multinomial)
