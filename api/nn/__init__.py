@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from twinstep.nn import functional as functional
+from twinstep.nn import init as init
 from twinstep.nn import initializer as initializer
 from twinstep.nn import utils as utils
 from twinstep.nn.clip import ClipGradByGlobalNorm as ClipGradByGlobalNorm
@@ -12,6 +13,7 @@ from twinstep.nn.layer.cells import *
 from twinstep.nn.layer.common import *
 from twinstep.nn.layer.container import *
 from twinstep.nn.layer.conv import *
+from twinstep.nn.layer.decode import *
 from twinstep.nn.layer.layers import *
 from twinstep.nn.layer.loss import *
 from twinstep.nn.layer.norm import *

@@ -245,7 +245,8 @@ class Dirac(Initializer):
             raise op_error(ValueError, "Dirac", "groups must divide the output channels", param)
         values = np.zeros(param.shape)
         passing = np.tile(np.eye(outputs // self._groups, inputs), (self._groups, 1))
-        values[..., *(size // 2 for size in kernel)] = passing
+        centre: tuple[Any, ...] = (..., *(size // 2 for size in kernel))
+        values[centre] = passing
         return values
 
 

@@ -81,7 +81,7 @@ def store(tensor: Tensor, value: Tensor) -> None:
     """Make `tensor` hold the value of `value` contiguously, whatever its dtype and device."""
     contiguous = value._data
     if isinstance(contiguous, np.ndarray):
-        contiguous = np.require(contiguous, requirements="CW")
+        contiguous = np.require(contiguous, requirements=["C", "W"])
     tensor._data, tensor._type, tensor._view = contiguous, value._type, None
 
 
@@ -150,7 +150,7 @@ def make_parameter(
     def make() -> Parameter:
         parameter = Parameter(np.zeros((), declared.dtype.numpy), attr.trainable)
         parameter.name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
-        blank = np.zeros(declared.shape, declared.dtype.numpy)  # type: ignore[type-var]
+        blank = np.zeros(declared.shape, declared.dtype.numpy)
         store(parameter, context.mode.constant(blank))
         initializer(parameter)
         store(parameter, parameter)

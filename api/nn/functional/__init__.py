@@ -12,5 +12,6 @@ from twinstep.nn.functional.margin_loss import *
 from twinstep.nn.functional.norm import *
 from twinstep.nn.functional.padding import *
 from twinstep.nn.functional.pooling import *
+from twinstep.nn.functional.recurrence import *
 from twinstep.nn.functional.resize import *
 from twinstep.nn.functional.vision import *

@@ -9,15 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from twinstep.framework.operands import full
+from twinstep.framework.operands import as_tensor, full
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.activation import relu, sigmoid
 from twinstep.framework.ops.batch_norm import along
 from twinstep.framework.ops.fused import fused, unrolled
-from twinstep.framework.ops.shape import concat, reshape, split
+from twinstep.framework.ops.index import check_index, take
+from twinstep.framework.ops.shape import broadcast_to, concat, iota, reshape, split
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 from twinstep.nn.functional.common import linear
+
+__all__ = ["gather_tree"]
 
 
 def _parts(gates: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -88,3 +91,20 @@ def recurrence(
     shape = (*gates._type.shape[:2], states[0]._type.shape[-1])
     joined = concat(*outputs[::order], axis=0) if outputs else full(shape, 0, gates.dtype)
     return reshape(joined, shape=shape), *states
+
+
+def of_beams(x: Tensor, beams: Tensor) -> Tensor:
+    """Return `x[n, beams[n, k]]` for each row n and beam k."""
+    rows, width = x._type.shape[:2]
+    flat = along(iota(size=rows), 0, 2) * width + check_index(beams, size=width, wrap=False)
+    return take(reshape(x, shape=(rows * width, *x._type.shape[2:])), flat, axis=0)
+
+
+def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
+    """Return the tokens [time, batch, beam] on each last beam's path back through `parents`."""
+    ids, parents = as_tensor(ids), as_tensor(parents)
+    beams, path = broadcast_to(iota(size=ids.shape[2]), shape=ids._type.shape[1:]), []
+    for tokens, sources in zip(time_steps(ids)[::-1], time_steps(parents)[::-1], strict=True):
+        path.append(of_beams(tokens, beams))
+        beams = of_beams(sources, beams)
+    return as_tensor(path[::-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from twinstep.framework import dtypes
@@ -196,8 +197,11 @@ def _pixel_position(unit: Tensor, size: Extent, padding_mode: str, align_corners
         phase = (unit + 1) % 4
         unit = where(phase > 2, 3 - phase, phase - 1)
     position = (unit + 1) * 0.5 * (size - 1) if align_corners else ((unit + 1) * size - 1) * 0.5
-    if padding_mode == "zeros":
-        return position
+    return position if padding_mode == "zeros" else on_border(position, size)
+
+
+def on_border(position: Tensor, size: Extent) -> Tensor:
+    """Move positions that lie outside an axis to its nearer end."""
     return where(position <= 0, 0, where(position >= size - 1, size - 1, position))
 
 
@@ -211,6 +215,28 @@ def _taps(position: Tensor, size: Extent, mode: str) -> list[tuple[Tensor, Tenso
         inside = (pixel >= 0) & (pixel <= size - 1)
         taps.append((astype(ew.masked(inside, pixel), dtypes.int64), weight, inside))
     return taps
+
+
+def sample(
+    x: Tensor, images: Tensor, positions: Sequence[Tensor], mode: str = "bilinear"
+) -> Tensor:
+    """Return [..., C] from [N, C, ...], which is zero outside.
+
+    `images` and the `positions` on each spatial axis broadcast to [..., 1].
+    """
+    batch, channels, *sizes = x._type.shape
+    taps = [_taps(position, size, mode) for position, size in zip(positions, sizes, strict=True)]
+    pixels = reshape(move_axis(x, 1, x.ndim - 1), shape=(batch * product(sizes), channels))
+    result: Any = 0
+    for corner in itertools.product(*taps):
+        row = images
+        share: Any = 1
+        valid: Any = True
+        for size, (index, weight, inside) in zip(sizes, corner, strict=True):
+            row, share, valid = row * size + index, weight * share, inside & valid
+        values = take(pixels, reshape(row, shape=row._type.shape[:-1]), axis=0)
+        result = ew.masked(valid, values) * astype(share, x.dtype) + result
+    return as_tensor(result)
 
 
 def grid_sample(
@@ -227,23 +253,13 @@ def grid_sample(
     one_of(padding_mode, ("zeros", "border", "reflection"), "padding_mode", op)
     x, grid = promote(floating(x), floating(grid), op)
     require_rank(x, (4, 5), op)
-    batch, channels, *sizes = x._type.shape
+    batch, _, *sizes = x._type.shape
     require_rank(grid, [x.ndim], op)
     require_shape(grid, (batch, *grid._type.shape[1:-1], len(sizes)), "the grid", op, x)
     wide = astype(grid, dtypes.common_dtype(grid.dtype, dtypes.float32))
     units = split(wide, sizes=(1,) * len(sizes), axis=grid.ndim - 1)[::-1]
-    taps = [
-        _taps(_pixel_position(unit, size, padding_mode, align_corners), size, mode)
+    positions = [
+        _pixel_position(unit, size, padding_mode, align_corners)
         for unit, size in zip(units, sizes, strict=True)
     ]
-    pixels = reshape(move_axis(x, 1, x.ndim - 1), shape=(batch * product(sizes), channels))
-    result: Any = 0
-    for corner in itertools.product(*taps):
-        row: Any = along(iota(size=batch), 0, grid.ndim)
-        share: Any = 1
-        valid: Any = True
-        for size, (index, weight, inside) in zip(sizes, corner, strict=True):
-            row, share, valid = row * size + index, weight * share, inside & valid
-        values = take(pixels, reshape(row, shape=grid._type.shape[:-1]), axis=0)
-        result = ew.masked(valid, values) * astype(share, x.dtype) + result
-    return move_axis(result, x.ndim - 1, 1)
+    return move_axis(sample(x, along(iota(size=batch), 0, x.ndim), positions, mode), x.ndim - 1, 1)

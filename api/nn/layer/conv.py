@@ -111,9 +111,11 @@ class _ConvTranspose(_ConvNd):
 
     def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
         """Spread `x`; `output_size` takes the place of the layer's `output_padding`."""
-        slide = self._stride, self._padding, self.output_padding if output_size is None else 0
+        extra = self.output_padding if output_size is None else 0
         layout = self._dilation, self._groups, output_size, self._data_format
-        return convolve_transposed(self._rank, x, self.weight, self.bias, *slide, *layout)
+        return convolve_transposed(
+            self._rank, x, self.weight, self.bias, self._stride, self._padding, extra, *layout
+        )
 
 
 class Conv1D(_Conv):

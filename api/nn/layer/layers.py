@@ -287,6 +287,10 @@ class Layer(Members):
         """Move the layer to the CPU."""
         return self.to("cpu")
 
+    def cuda(self, device: int | None = None) -> Self:
+        """Move the layer to an NVIDIA GPU."""
+        return self.to(f"gpu:{device or 0}")
+
     def double(self) -> Self:
         """Convert the layer to float64."""
         return self.astype("float64")

@@ -99,8 +99,8 @@ class GroupNorm(_Affine):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        attrs = (weight_attr, bias_attr) if affine else (False, False)
-        super().__init__(num_channels, epsilon, *attrs, dtype, device)
+        weight_attr, bias_attr = affine and weight_attr, affine and bias_attr
+        super().__init__(num_channels, epsilon, weight_attr, bias_attr, dtype, device)
         self._num_groups, self._num_channels = num_groups, num_channels
         self._data_format = data_format
 
@@ -380,6 +380,20 @@ class SyncBatchNorm(_BatchNormBase):
             problem = "statistics are not shared between processes; use BatchNorm"
             raise op_error(NotImplementedError, "SyncBatchNorm", problem)
         return super().forward(x)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """Return `layer` with each BatchNorm1D, 2D or 3D replaced, keeping its parameters."""
+        if isinstance(layer, BatchNorm1D | BatchNorm2D | BatchNorm3D):
+            synced = cls(layer._num_features, layer._momentum, layer._epsilon)
+            synced._data_format, synced.training = layer._data_format, layer.training
+            synced._use_global_stats = layer._use_global_stats
+            for name in ("weight", "bias", "_mean", "_variance"):
+                setattr(synced, name, getattr(layer, name))
+            return synced
+        for name, child in list(layer.named_children()):
+            layer.add_sublayer(name, cls.convert_sync_batchnorm(child))
+        return layer
 
 
 class LocalResponseNorm(FunctionLayer):

@@ -77,3 +77,11 @@ def test_the_global_initializer_yields_only_to_a_param_attr():
     finally:
         init.set_global_initializer(None)
     assert (layer.weight.item(), layer.bias.item()) == (2, 4)
+
+
+def test_functions_fill_in_place():
+    x = ts.empty([2, 3])
+    nn.init.eye_(x)
+    assert x.tolist() == [[1, 0, 0], [0, 1, 0]]
+    nn.init.uniform_(x, 4, 5)
+    assert x.min() >= 4 and x.max() <= 5

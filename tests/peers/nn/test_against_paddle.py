@@ -42,7 +42,7 @@ class Case:
 
     def __init__(self, module, text):
         self.names = {"P": module, "nn": module.nn, "F": module.nn.functional}
-        self.names |= {"T": module.to_tensor, "inf": np.inf, "np": np}
+        self.names |= {"V": module.vision.ops, "T": module.to_tensor, "inf": np.inf, "np": np}
         layer, _, self.call = text.rpartition(" => ")
         self.layer = self.names["m"] = eval(layer, self.names) if layer else module.nn.Layer()
 
@@ -60,7 +60,7 @@ class Case:
             for out, shape in zip(outputs, self.shapes, strict=True)
             if "float" in str(out.dtype)
         )
-        if not tracked or loss.stop_gradient:
+        if getattr(loss, "stop_gradient", True):
             return outputs
         grads = module.grad([loss], tracked, allow_unused=True)
         return outputs + [
@@ -112,8 +112,24 @@ def test_case(text, lane):
         np.testing.assert_allclose(result, value, 1e-4, 2e-5, strict=True, err_msg=message)
 
 
+def beam_search(module):
+    nn = module.nn
+    parts = nn.LayerList([nn.Embedding(6, 4), nn.LSTMCell(4, 4), nn.Linear(4, 6)])
+    rng = np.random.default_rng(0)
+    for parameter in parts.parameters():
+        parameter.set_value(rng.normal(size=parameter.shape).astype("float32"))
+    first = [module.to_tensor(rng.normal(size=(3, 4)), "float32") for _ in range(2)]
+    decoder = nn.BeamSearchDecoder(parts[1], 0, 1, 3, parts[0], parts[2])
+    return flatten(nn.dynamic_decode(decoder, tuple(first), 5, return_length=True))
+
+
+def test_beam_search():
+    for result, value in zip(beam_search(ts), beam_search(paddle), strict=True):
+        np.testing.assert_allclose(result.numpy(), value.numpy(), 1e-4, 1e-5, strict=True)
+
+
 def shared_names():
-    for path in ("nn", "nn.functional", "nn.initializer", "nn.utils", "static.nn"):
+    for path in ("nn", "nn.functional", "nn.initializer", "nn.utils", "static.nn", "vision.ops"):
         theirs, ours = eval(f"paddle.{path}"), eval(f"ts.{path}")
         for name in sorted(set(theirs.__all__) & set(dir(ours)) - {"Parameter"}):
             yield pytest.param(getattr(theirs, name), getattr(ours, name), id=f"{path}.{name}")

@@ -1,9 +1,6 @@
 """The installed Paddle's vision models, run on twinstep from their own source."""
 
-import ast
 import importlib
-import importlib.util
-import inspect
 import pathlib
 import sys
 import types
@@ -28,16 +25,12 @@ SHAPES = {
 
 @pytest.fixture(scope="module")
 def zoo():
-    """Import the models as `zoo.models`, with only the block that they take from `vision.ops`."""
-    package, ops = types.ModuleType("zoo"), types.ModuleType("zoo.ops")
+    """Import the models' source as `zoo.models`, beside twinstep's own `vision.ops`."""
+    package = types.ModuleType("zoo")
     package.__path__ = [str(SOURCE)]
-    block = ast.parse(inspect.getsource(paddle.vision.ops.ConvNormActivation))
-    vars(ops).update(vars(ts.nn), paddle=ts)
-    flags = importlib.import_module("__future__").annotations.compiler_flag
-    exec(compile(block, "<ConvNormActivation>", "exec", flags), vars(ops))
     with pytest.MonkeyPatch.context() as patch, paddle_alias():
         patch.setitem(sys.modules, "zoo", package)
-        patch.setitem(sys.modules, "zoo.ops", ops)
+        patch.setitem(sys.modules, "zoo.ops", ts.vision.ops)
         download = types.SimpleNamespace(get_weights_path_from_url=None)
         sys.modules["paddle.utils.download"] = download
         return importlib.import_module("zoo.models")
