@@ -99,7 +99,7 @@ class Access(NamedTuple):
     def is_identity(self) -> bool:
         """Whether step i finds element i, for every element."""
         size = self.node.size
-        return self.dims == (((size, 1),) if size != 1 else ())
+        return not self.offset and self.dims == (((size, 1),) if size != 1 else ())
 
     def repeats_rows(self, width: int) -> bool:
         """Whether step i finds element i // width, for every element."""

@@ -13,16 +13,17 @@ class Options(NamedTuple):
     thread_work: int = 200_000  # From this much work on, a kernel is shared among threads.
     tile: int = 8192  # Elements in a tile.
     row_tile: int = 2048  # Elements in a tile that is visited several times, so stays in L1.
-    eager_size: float = 16384  # From this many elements on, eager ops use compiled kernels.
+    eager_size: float = 1024  # From this many elements on, eager ops use compiled kernels.
 
 
-_current: ContextVar[Options] = ContextVar("twinstep compiler options")
+_current: ContextVar[Options | None] = ContextVar("twinstep compiler options", default=None)
 _DEFAULT = Options()
+changed = _current.get  # Gives None under the default options, at the cost of one C call.
 
 
 def current() -> Options:
     """The options in force in this thread."""
-    return _current.get(_DEFAULT)
+    return _current.get() or _DEFAULT
 
 
 @contextmanager

@@ -1,9 +1,8 @@
 """A bound Program as tables of kernel calls over one arena, with library ops between them."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import NamedTuple, NoReturn
+from itertools import groupby, starmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +13,11 @@ from twinstep.compiler.graph import CHECKS, Kind, Node, View
 from twinstep.compiler.launch import Argument, Launch, Pointer
 from twinstep.compiler.native.driver import Address, Call, CallTable
 from twinstep.compiler.native.loader import Kernel
-from twinstep.compiler.native.memory import ALIGNMENT, aligned_empty
+from twinstep.compiler.native.memory import aligned_empty
 from twinstep.compiler.native.target import host
 from twinstep.compiler.simplify import shape_of, simplify
 from twinstep.compiler.steps import lower_graph
-from twinstep.compiler.strides import Shape
+from twinstep.compiler.strides import Shape, dense_strides
 from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
@@ -36,7 +35,7 @@ class _Window(NamedTuple):
     shape: Shape
     dtype: np.dtype[np.generic]
     offset: int
-    strides: Shape
+    strides: Shape | None
 
     def within(self, arrays: Sequence[Array]) -> Array:
         """The view itself."""
@@ -62,10 +61,18 @@ class _HostStep(NamedTuple):
         return 0
 
 
+def _byte_strides(view: View) -> Shape | None:
+    """The view's strides as NumPy takes them; None if it is row-major."""
+    if not view.size or view.strides == dense_strides(view.shape):
+        return None
+    return tuple(stride * view.dtype.itemsize for stride in view.strides)
+
+
 class Plan:
     """Runs a Program of known sizes. `primitives` is `program` bound and decomposed.
 
-    `overwrite` maps the position of an output to that of the input whose memory it takes.
+    `overwrite` maps the position of an output to that of the input whose memory it takes. Arrays
+    are row-major, unless the inputs' `strides` are given: then outputs follow the inputs' order.
     """
 
     def __init__(
@@ -73,14 +80,16 @@ class Plan:
         program: Program,
         primitives: Program,
         overwrite: Mapping[int, int],
-        strides: Sequence[Shape | None] = (),
+        strides: Sequence[Shape] | None = None,
     ) -> None:
         self._program, self._overwrite = program, dict(overwrite)
         self._has_effects = any(call.op.effectful for call in primitives.instructions)
         graph = simplify(primitives, strides)
         steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
         fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
-        self._results = [(view.shape, view.dtype.numpy) for view in fresh]
+        self._results = [
+            (view.shape, view.dtype.numpy, None, 0, _byte_strides(view)) for view in fresh
+        ]
         given = [*graph.inputs, *(view.node.storage for view in fresh)]
         self._addresses = {node: Address(at) for at, node in enumerate(given)}
         offsets, self.arena_bytes = place_buffers([self._temporaries(*step) for step in steps])
@@ -143,8 +152,8 @@ class Plan:
             source, start = np.arange(storage.size, dtype=dtype), 0
         else:
             source, start = self._addresses[storage]
-        strides = tuple(stride * dtype.itemsize for stride in view.strides)
-        return _Window(source, view.shape, dtype, start + view.offset * dtype.itemsize, strides)
+        offset = start + view.offset * dtype.itemsize
+        return _Window(source, view.shape, dtype, offset, _byte_strides(view))
 
     def _host_step(self, node: Node) -> _HostStep:
         call: Instruction = node.detail
@@ -152,7 +161,12 @@ class Plan:
         outputs = [self._window(View.dense(out, shape_of(var.type))) for out, var in results]
         return _HostStep(call, list(map(self._window, node.views)), outputs)
 
-    @functools.cached_property
+    @property
+    def is_native(self) -> bool:
+        """Whether a run needs no Python between its start and its end."""
+        return self.native_segments == len(self._steps)
+
+    @property
     def native_segments(self) -> int:
         """How many native calls one run makes."""
         return sum(isinstance(step, CallTable) for step in self._steps)
@@ -173,32 +187,40 @@ class Plan:
     def run(self, arrays: Sequence[Array], donated: bool = True) -> list[Array]:
         """Update the overwritten inputs in place, and return the other outputs.
 
-        Nothing is checked: each array is a plain, aligned, row-major ndarray of its input's type.
-        Whatever can fail runs before the first write to an input, and the writes are one call.
+        Nothing is checked: each array is a plain ndarray of its input's type and layout. Whatever
+        can fail runs before the first write to an input, and the writes are one native call.
         """
-        results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        try:
-            arena = _spare_arenas.pop()
-        except IndexError:
-            arena = None
-        if arena is None or len(arena) < self.arena_bytes:
-            del arena  # Free the smaller one first.
-            arena = aligned_empty(self.arena_bytes + ALIGNMENT)
-        everything = (*arrays, *results, arena)
-        try:
-            for step in self._steps:
-                if failed := step.run(everything):
-                    self._raise(arrays, *self._checks[step, failed])
-        finally:
-            _spare_arenas.append(arena)
-        return results
-
-    def _raise(self, arrays: Sequence[Array], check: str, line: str) -> NoReturn:
-        """Raise the reference kernels' error, unless running the Program again has effects."""
-        if not self._has_effects:
+        failures: list[tuple[str, str]] = []
+        results = self.attempt(arrays, failures)
+        if results is not None:
+            return results
+        if not self._has_effects:  # The reference kernels say best what is wrong.
             with options.numpy_only():
                 interpret(self._program, arrays)
+        check, line = failures[0]
         with using(line=line):
             if check == "check_divisor":
                 raise op_error(ZeroDivisionError, "divide", "integer division by zero")
             raise op_error(IndexError, "index", "an index is out of range")
+
+    def attempt(
+        self, arrays: Sequence[Array], failures: list[tuple[str, str]] | None = None
+    ) -> list[Array] | None:
+        """As `run`, but a failed check gives None, and its op and line go to `failures`."""
+        results = list(starmap(np.ndarray, self._results))
+        try:
+            arena = _spare_arenas.pop()
+        except IndexError:
+            arena = aligned_empty(self.arena_bytes)
+        if len(arena) < self.arena_bytes:
+            arena = aligned_empty(self.arena_bytes)
+        everything = (*arrays, *results, arena)
+        try:
+            for step in self._steps:
+                if failed := step.run(everything):
+                    if failures is not None:
+                        failures.append(self._checks[step, failed])
+                    return None
+        finally:
+            _spare_arenas.append(arena)
+        return results

@@ -27,17 +27,20 @@ _FOLDS = {
 _INDEXED = frozenset({"take", "scatter_add", "scatter_set"})
 
 
-def simplify(program: Program, strides: Sequence[Shape | None] = ()) -> Graph:
-    """The graph of `program`. Inputs are row-major, unless `strides` gives another dense layout."""
+def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
+    """The graph of `program`, whose inputs and outputs are row-major.
+
+    If the inputs' `strides` are given instead, the outputs have their axes in any order.
+    """
     translator = _Translator()
     builder, inputs = translator.builder, []
     for position, var in enumerate(program.inputs):
         shape = shape_of(var.type)
         node = Node(Kind.INPUT, "input", var.type.dtype, math.prod(shape), detail=position)
         view = View.dense(builder.add(node), shape)
-        if strides and (given := strides[position]):
-            view = view._replace(strides=given)
-            node.size = math.prod(n for n, stride in zip(shape, given, strict=True) if stride)
+        if strides is not None and node.size:
+            view = view._replace(strides=strides[position])
+            node.size = 1 + sum((n - 1) * abs(step) for n, step in view.access().dims)
         node.anchored = True
         translator.values[var] = view
         inputs.append(node)
@@ -45,11 +48,11 @@ def simplify(program: Program, strides: Sequence[Shape | None] = ()) -> Graph:
         translator.translate(instruction)
     outputs, claimed = [], set()
     for view in map(translator.view, program.outputs):
-        node = view.node
+        node, order = view.node, None if strides is None else memory_order(view.strides)
         if not view.size:
             view = builder.empty(view.shape, view.dtype)
-        elif node.storage in claimed or not (view.access().is_identity and _is_computed(node)):
-            view = builder.copy(view)
+        elif node.storage in claimed or not (view.access(order).is_identity and _is_computed(node)):
+            view = builder.copy(view, order)
         claimed.add(view.node.storage)
         outputs.append(view)
     return builder.finish(inputs, outputs)
@@ -166,6 +169,8 @@ class _Translator:
             return builder.full((), 1, dtype)
         if op == "pow" and _number(last) == 2:
             return builder.map("multiply", dtype, first, first)
+        if op == "pow" and _number(last) == 0.5:
+            return builder.map("sqrt", dtype, first)  # as NumPy does
         if op == "pow" and _number(last) == -1 and dtype.kind == "f":
             return builder.map("divide", dtype, builder.full((), 1, dtype), first)
         return builder.map(op, dtype, *views)

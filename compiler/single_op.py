@@ -1,0 +1,89 @@
+"""Compiled kernels for eager mode, one op at a time. LLVM loads when the first is needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from twinstep.compiler import options
+from twinstep.framework.builder import trace
+from twinstep.framework.context import using
+from twinstep.framework.dtypes import Array
+from twinstep.framework.signature import Signature
+from twinstep.framework.types import CPU
+
+if TYPE_CHECKING:
+    from twinstep.compiler.plan import Plan
+
+# NumPy answers these with a view, or at the speed of memory.
+_LEFT_TO_NUMPY = frozenset(
+    {"reshape", "transpose", "broadcast_to", "slice", "split", "iota", "size", "unpack_scalars"}
+)
+# NumPy takes one vectorised pass for these, so a compiled call must be larger to pay.
+_ONE_PASS = frozenset({
+    "add", "subtract", "multiply", "divide", "neg", "abs", "sqrt", "maximum", "minimum", "cast",
+    "equal", "not_equal", "less_than", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "bitwise_not", "concat", "update_slice",
+})  # fmt: skip
+_ONE_PASS_FACTOR = 16
+_LAYOUTS_KEPT = 16
+
+
+def compiled_kernel(signature: Signature) -> Callable[..., Any] | None:
+    """A faster stand-in for `signature.kernel`, or None if the call is better left to NumPy.
+
+    The choice depends on the op and its types alone, so equal calls give equal bits.
+    """
+    op, settings = signature.op, options.current()
+    if op.kind == "library" or op.name in _LEFT_TO_NUMPY or signature.device != CPU:
+        return None
+    if not op.builtin or op.dynamic or op.effectful or op.settle:
+        return None
+    types = (*signature.inputs, *signature.outputs)
+    least = settings.eager_size * (_ONE_PASS_FACTOR if op.name in _ONE_PASS else 1)
+    if max(type_.size for type_ in types) < least or any(t.dtype.kind == "c" for t in types):
+        return None
+    return _Kernel(signature)
+
+
+class _Kernel:
+    """Runs one signature, with a plan for each layout of its inputs, so that none is copied."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature, self._single = signature, signature.single
+        self._plans: dict[object, Plan | None] = {}
+
+    def __call__(self, *arrays: Array) -> Any:
+        layout = tuple([array.strides for array in arrays])
+        try:
+            plan = self._plans[layout]
+        except KeyError:
+            if len(self._plans) >= _LAYOUTS_KEPT:
+                self._plans.clear()
+            plan = self._plans[layout] = self._compile(arrays)
+        results = plan and plan.attempt(arrays)
+        if results is None:  # If a check failed, the reference kernel raises its error.
+            return self._signature.kernel(*arrays)
+        return results[0] if self._single else results
+
+    def _compile(self, arrays: tuple[Array, ...]) -> Plan | None:
+        from twinstep.compiler.plan import Plan
+        from twinstep.prim import decompose
+
+        if any(math.gcd(a.itemsize, *a.strides) != a.itemsize for a in arrays):
+            return None
+        op, attrs = self._signature.op, self._signature.attrs
+        with using(autocast=None):
+            program = decompose(trace(lambda *xs: op(*xs, **attrs), self._signature.inputs))
+        if any(call.op.kind == "library" or call.op.dynamic for call in program.instructions):
+            return None
+        strides = [
+            tuple(
+                0 if n == 1 else step // a.itemsize
+                for n, step in zip(a.shape, a.strides, strict=True)
+            )
+            for a in arrays
+        ]
+        plan = Plan(program, program, {}, strides)
+        return plan if plan.is_native else None
