@@ -101,11 +101,10 @@ def lower_window_argmax(
     """Add the calls of `window_argmax`."""
     shape = epilogue.writes[0].shape
     table = first_real_taps(shape[1:-1], window, slide)
-    first_taps = Operand(Table(table), 0, shape, (0, *dense_strides(table.shape), 0), "i32")
-    emit = functools.partial(_skip_padding, epilogue.emit)
-    epilogue = Epilogue(
-        (first_taps, *epilogue.reads), epilogue.writes, (_skip_padding, epilogue.key), emit
-    )
+    if table.any() or index_element(x.element) != "i32":
+        first_taps = Operand(Table(table), 0, shape, (0, *dense_strides(table.shape), 0), "i32")
+        emit, key = functools.partial(_skip_padding, epilogue.emit), (_skip_padding, epilogue.key)
+        epilogue = Epilogue((first_taps, *epilogue.reads), epilogue.writes, key, emit)
     _pool(planner, x, epilogue, "argmax", window, slide)
 
 

@@ -1,0 +1,165 @@
+"""Reshape the contractions of a bound Program of primitives into ones that run faster."""
+
+import copy
+import dataclasses
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework.builder import trace
+from twinstep.framework.context import context, using
+from twinstep.framework.ir import Instruction, Program, Var
+from twinstep.framework.ops.elementwise import equal, masked, number_like
+from twinstep.framework.ops.matmul import dot, swap_last
+from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_, update_slice
+from twinstep.framework.passes import prune
+from twinstep.framework.sizes import known
+from twinstep.framework.tensor import Tensor
+
+_LEAST_TERMS = 3
+
+Sizes = tuple[int, ...]
+# A function of tensors that gives an instruction's result, and the variables to apply it to.
+Replacement = tuple[Callable[..., Tensor], Sequence[Var]]
+
+
+def rewrite_contractions(program: Program) -> Program:
+    """Return a Program with the same variables. What it no longer needs is left as dead code."""
+    live = prune(program, program.outputs).instructions
+    matcher = _Matcher(live, program.outputs)
+    replaced: dict[Instruction, list[Instruction]] = {}
+    for call in reversed(live):
+        if replacement := matcher.match(call):
+            replaced[call] = _instructions(call, *replacement)
+    result = copy.copy(program)
+    result.instructions = [
+        new for call in program.instructions for new in replaced.get(call, [call])
+    ]
+    return result
+
+
+def _instructions(
+    old: Instruction, function: Callable[..., Tensor], inputs: Sequence[Var]
+) -> list[Instruction]:
+    """The instructions of `function(*inputs)`, of which the last defines `old`'s result."""
+    with using(line=old.line, autocast=None):
+        part = trace(function, [var.type for var in inputs])
+    outer = dict(zip(part.inputs + part.outputs, (*inputs, *old.outputs), strict=True))
+    return [
+        dataclasses.replace(
+            call,
+            inputs=tuple(outer.get(var, var) for var in call.inputs),
+            outputs=tuple(outer.get(var, var) for var in call.outputs),
+        )
+        for call in part.instructions
+    ]
+
+
+class _Matcher:
+    """Finds replacements, given the instructions last to first."""
+
+    def __init__(self, calls: Sequence[Instruction], outputs: Sequence[Var]) -> None:
+        self._producers = {var: call for call in calls for var in call.outputs}
+        self._uses = Counter([*outputs, *(var for call in calls for var in call.inputs)])
+        self._inner_sums: set[Instruction] = set()
+
+    def match(self, call: Instruction) -> Replacement | None:
+        name = call.op.name
+        if name not in ("add", "slice", "window_scatter") or call in self._inner_sums:
+            return None
+        # Half precision rounds after each product, and the rewrites would not.
+        if call.outputs[0].type.dtype.is_half or not known(call.outputs[0].type.shape):
+            return None
+        if name == "add":
+            return self._sum_of_products(call)
+        if name == "slice":
+            product = self._only_producer(call.inputs[0])
+            sliced = functools.partial(_sliced_product, **call.attrs)
+            return (sliced, product.inputs) if product and product.op is dot else None
+        if _is_tiling(**call.attrs):
+            size, window = call.attrs["size"], call.attrs["window"]
+            return functools.partial(_scatter_tiles, size=size, window=window), call.inputs
+        return None
+
+    def _only_producer(self, var: Var) -> Instruction | None:
+        """The instruction that defines a variable, if that has a single use."""
+        return self._producers.get(var) if self._uses[var] == 1 else None
+
+    def _sum_of_products(self, root: Instruction) -> Replacement | None:
+        """Shallow products that are added up, as for a weight that an unrolled loop reuses."""
+        type_ = root.outputs[0].type
+        factors: list[tuple[Var, ...]] = []
+        others, pending = [], list(root.inputs)
+        while pending:
+            var = pending.pop()
+            call = self._only_producer(var) if var.type is type_ else None
+            if call and call.op.name == "add":
+                self._inner_sums.add(call)
+                pending += call.inputs
+            elif call and call.op is dot and _is_shallow(call):
+                factors.append(call.inputs)
+            else:
+                others.append(var)
+        if len(factors) < _LEAST_TERMS or len(others) > 1:
+            return None
+        sides = zip(*reversed(factors), strict=True)
+        (lefts, swap_left), (rights, swap_right) = map(self._unswapped, sides)
+
+        def product(*tensors: Tensor) -> Tensor:
+            count = len(factors)
+            left = _joined(tensors[:count], -1, swap_left)
+            right = _joined(tensors[count : 2 * count], -2, swap_right)
+            return sum(tensors[2 * count :], dot(left, right))
+
+        return product, [*lefts, *rights, *others]
+
+    def _unswapped(self, matrices: Sequence[Var]) -> tuple[Sequence[Var], bool]:
+        """The matrices' sources and True, if all are transposes: those join without reordering."""
+        rank = matrices[0].type.ndim
+        swap = {"perm": (*range(rank - 2), rank - 1, rank - 2)}
+        calls = [self._producers.get(var) for var in matrices]
+        sources = [c.inputs[0] for c in calls if c and c.op.name == "transpose" and c.attrs == swap]
+        return (sources, True) if len(sources) == len(matrices) else (matrices, False)
+
+
+def _is_shallow(product: Instruction) -> bool:
+    """Whether copying a product's operands costs less than writing its result."""
+    left, right, result = (var.type.size for var in (*product.inputs, *product.outputs))
+    return known((left, right)) and left + right <= result
+
+
+def _joined(matrices: Sequence[Tensor], axis: int, swapped: bool) -> Tensor:
+    joined = concat(*matrices, axis=matrices[0].ndim + (-3 - axis if swapped else axis))
+    return swap_last(joined) if swapped else joined
+
+
+def _sliced_product(left: Tensor, right: Tensor, **window: tuple[Any, ...]) -> Tensor:
+    """Compute only the part of a product that is used."""
+    whole = {"starts": 0, "steps": 1, "sizes": left._type.shape[-1]}
+    rows = {key: (*each[:-1], whole[key]) for key, each in window.items()}
+    columns = {key: (*each[:-2], whole[key], each[-1]) for key, each in window.items()}
+    return dot(slice_(left, **rows), slice_(right, **columns))
+
+
+def _is_tiling(window: Sizes, strides: Sizes, padding: Any, dilations: Sizes, **_: Any) -> bool:
+    """Whether the windows lie side by side, from the first position on."""
+    return window == strides and max(dilations) == 1 and not any(map(any, padding))
+
+
+def _scatter_tiles(y: Tensor, taps: Tensor, *, size: Sizes, window: Sizes) -> Tensor:
+    """`window_scatter` as elementwise ops, which fuse with their neighbours."""
+    batch, *places, channels = y._type.shape
+    spread = (batch, *(n for count in places for n in (count, 1)), channels)
+    across = [n for count in window for n in (count, 1)]
+    numbers = np.arange(math.prod(window), dtype=np.int32).reshape(across)
+    chosen = equal(reshape(taps, shape=spread), context.mode.constant(numbers))
+    covered = tuple(a * b for a, b in zip(places, window, strict=True))
+    result = reshape(masked(chosen, reshape(y, shape=spread)), shape=(batch, *covered, channels))
+    if covered == size:
+        return result
+    zeros = broadcast_to(number_like(y, 0), shape=(batch, *size, channels))
+    return update_slice(zeros, result, starts=(0,) * y.ndim, steps=(1,) * y.ndim)
