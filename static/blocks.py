@@ -75,10 +75,10 @@ class Block(Builder):
     def _stand_in(self, tensor: Tensor) -> Tensor:
         with using(mode=self.outer):
             outer = self.outer.own(tensor)
+            leaf = outer.is_leaf
         if id(outer) not in self.program.state:
             shadow = Shadow(outer, self.add_input(outer._type)._data, self._on_grad)
             if outer._node is not None:
-                leaf = outer.is_leaf
                 shadow._node = shadow.first_node = Node(None, () if leaf else (None,))
                 shadow._leaf = shadow._node if leaf else Node(None, ())
                 self.sources[shadow.var] = frozenset([id(outer)])

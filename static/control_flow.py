@@ -88,12 +88,15 @@ def cond(
     true_fn: Callable[[], Any] | None = None,
     false_fn: Callable[[], Any] | None = None,
     name: str | None = None,
+    return_names: None = None,
 ) -> Any:
     """Return `true_fn()` if `pred` holds, and else `false_fn()`. Only that branch runs.
 
     The branches may use and change any tensor around them. In a Program they must return nests of
     the same structure, dtypes and ranks; a size in which they differ is unknown.
     """
+    if return_names is not None:
+        raise op_error(NotImplementedError, "cond", "return_names is not supported")
     branches = [(lambda: None) if branch is None else branch for branch in (true_fn, false_fn)]
     if not all(map(callable, branches)):
         raise op_error(TypeError, "cond", "true_fn and false_fn must be functions or None")

@@ -96,7 +96,7 @@ class Routine:
         while plan is not None:
             arrays = self._gather.arrays_of(operands)
             if type(arrays) is tuple:
-                return plan.run(arrays, True)  # type: ignore[no-any-return]
+                return plan.run(arrays)  # type: ignore[no-any-return]
             if not self._make_fit(operands, arrays):
                 break
         return self._run_on_copies(operands)

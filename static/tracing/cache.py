@@ -11,16 +11,15 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from twinstep.framework import dtypes
-from twinstep.framework.context import context, user_line
+from twinstep.framework.context import user_line
 from twinstep.framework.dtypes import Array
 from twinstep.framework.tensor import Tensor
-from twinstep.static.tracing.facts import same_array
+from twinstep.static.tracing.facts import Fact, same_array
 from twinstep.static.tracing.input_spec import as_spec
 from twinstep.static.tracing.purity import is_constant
 from twinstep.static.tracing.replay import Departure
 from twinstep.static.tracing.structure import Routines
-from twinstep.static.tracing.trace import Trace, Traced, trace_call
+from twinstep.static.tracing.trace import Trace, Traced, settings, trace_call
 from twinstep.static.tracing.tracer import BY_REQUEST, Read, Reason
 
 SIGNATURES_KEPT = 256
@@ -55,6 +54,7 @@ class Group:
     new_programs: int = 0
     last_reads: list[Array] = dataclasses.field(default_factory=list)
     last_line: str | None = None  # where it read a value
+    changed: list[Fact] = dataclasses.field(default_factory=list)  # by the last watched call
     eager_calls: int = 0
     pause: int = _FIRST_PAUSE
 
@@ -96,13 +96,7 @@ class Cache:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return `function(*args, **kwargs)`."""
-        key = (
-            context.recording,
-            context.autocast,
-            context.device,
-            dtypes.default.float,
-            *_shapes((*args, *kwargs.values()) if kwargs else args),
-        )
+        key = (*settings(), *_shapes((*args, *kwargs.values()) if kwargs else args))
         # Calls that only read may overlap. Those that write take turns from the guard onwards.
         if not self._changes_state and (group := self.groups.get(key)):
             result = self._reuse(group, args, kwargs)
@@ -138,8 +132,9 @@ class Cache:
                     objects = trace.replay.run(found)
                 except Departure as departure:
                     seen = departure.seen or seen
-                    where = trace.read_lines[max(len(seen), 1) - 1]
-                    why = f"the value read at {where} leads another way"
+                    why = "the kept trace failed"
+                    if departure.seen:
+                        why = f"the value read at {trace.read_lines[len(seen) - 1]} changed"
                     continue
                 if trace is not traces[0]:
                     group.traces = [trace, *(other for other in traces if other is not trace)]
@@ -169,7 +164,10 @@ class Cache:
         group.misses += 1
         watched = group.misses <= _PATIENCE or group.misses.bit_count() == 1
         compiled = self.routines.compiled
-        traced = trace_call(function, args, kwargs, self.routines, watched)
+        traced = trace_call(
+            function, args, kwargs, self.routines, None if watched else group.changed
+        )
+        group.changed = traced.changed
         self.counts.traced += 1
         self._changes_state |= traced.replay.changes_state
         group.new_programs = group.new_programs + 1 if self.routines.compiled > compiled else 0
@@ -204,7 +202,9 @@ class Cache:
         if traced.obstacles:
             reason = traced.obstacles[0]
             # A first call often sets things up, and the second is then kept.
-            settles = reason.text.startswith(("it changes", "it creates", "it imports"))
+            settles = reason.text.startswith(
+                ("it changes", "it creates", "it imports", "it catches")
+            )
             quiet = reason.text == BY_REQUEST or (settles and group.misses < 3)
             self._say("runs its Python on each call", reason, quiet)
         elif group.misses == _PATIENCE and why:

@@ -12,11 +12,13 @@ from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.variable import Var
 from twinstep.framework.views import root_of
+from twinstep.static.interrupts import uninterrupted
 from twinstep.static.tracing import gradients, purity
 from twinstep.static.tracing.replay import Alias, Attachment, Replay, picker
 from twinstep.static.tracing.results import Maker, ResultMaker, Unrepeatable
 from twinstep.static.tracing.shadow import Shadow
 from twinstep.static.tracing.structure import Routines
+from twinstep.static.tracing.tensor_guards import has_fixed_node
 from twinstep.static.tracing.tracer import Tracer
 
 
@@ -34,6 +36,7 @@ class Closing:
         self._outputs: dict[Var, int] = {}
         self._updates: dict[Var, Var] = {}
         self.replay = Replay([])
+        self.is_finished = False
 
     def _is_made(self, value: object) -> bool:
         if not isinstance(value, Tensor) or type(value) is Shadow:
@@ -118,6 +121,7 @@ class Closing:
         ]
         replay.grads += given_grads
         replay.reads = [(self._value_place(read.var), read.value) for read in tracer.reads]
+        replay.is_tentative = bool(tracer.reads or tracer.catches)
         replay.commits_in_python = bool(replay.writes or replay.nodes or given_grads)
         replay.changes_state = replay.commits_in_python or bool(self._updates)
         if compiled:
@@ -197,7 +201,9 @@ class Closing:
     def _plan_end(self, node: Node, owner: Shadow | None) -> None:
         replay = self.replay
         sink = None if node.parents or node.sink is None else node.sink()
-        if owner is not None and self.place(owner) < len(self._found):
+        if owner is not None and (
+            self.place(owner) < len(self._found) or not has_fixed_node(owner.real)
+        ):
             replay.early_nodes.append((self._new_place(node), self.place(owner)))
         elif sink is not None and (self._is_made(sink) or self.place(sink) < len(self._found)):
             tensor = self.place(sink)
@@ -214,8 +220,12 @@ class Closing:
         objects = self.replay.begin(self._found)
         for place, tensor in self._made.items():
             objects[place] = tensor
-        compute = self._evaluate if self.replay.routine is None else self.replay.compute
-        self.replay.complete(objects, compute)
+        if self.replay.routine is not None:
+            self.replay.routine.plan(())
+        with uninterrupted():
+            (self._evaluate if self.replay.routine is None else self.replay.compute)(objects)
+            self.replay.commit(objects)
+            self.is_finished = True
 
     def _evaluate(self, objects: list[Any]) -> None:
         objects += map(self._tracer.evaluator.value, reversed(self._outputs))

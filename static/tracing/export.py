@@ -19,10 +19,9 @@ from twinstep.static.tracing.input_spec import InputSpec, as_spec
 
 
 class Exported(NamedTuple):
-    """A Program, and how its feeds nest into `arguments` and its outputs into the `result`."""
+    """A Program, and how its outputs nest into the function's `result`."""
 
     program: Program
-    arguments: Any
     result: Any
 
 
@@ -73,7 +72,6 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None
                 input_spec, itertools.chain(names, itertools.repeat("x")), strict=False
             )
         ]
-        structure = nest.describe(arguments)
         result = function(*arguments)
         for leaf in nest.leaves(result):
             if isinstance(leaf, Tensor):
@@ -81,4 +79,4 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None
             elif not isinstance(leaf, int | float | str | None):
                 problem = f"a saved Program cannot return a {type(leaf).__name__}; return a Tensor"
                 raise op_error(TypeError, "jit.save", problem)
-    return Exported(builder.program, structure, nest.describe(result))
+    return Exported(builder.program, nest.describe(result))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 from abc import ABC, abstractmethod
-from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from types import MemberDescriptorType
+from types import CellType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
 from twinstep.framework.dtypes import Array
+from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing.fingerprint import Fingerprint
 from twinstep.static.tracing.purity import is_constant, same
 
 ABSENT: Any = object()
+_BASES = (tuple, list, OrderedDict, dict, set, frozenset, deque)
 _PLAIN = (int, float, str, tuple, np.generic)
 _SCANNED = 48  # a larger namespace is looked up name by name
 
@@ -29,16 +32,27 @@ def _changed(where: str, old: object, new: object) -> str:
     return f"{where} changed"
 
 
+def _base_of(container: Any) -> Any:
+    return next(base for base in _BASES if issubclass(type(container), base))
+
+
 def items_of(container: Any) -> tuple[Any, ...]:
-    """Return a container's items, or a dict's keys and then its values, without running its code."""
-    base = next(kind for kind in type(container).__mro__ if kind.__module__ in _CONTAINER_MODULES)
+    """Return a container's items, or a dict's keys and then its values. Its own code is not run."""
+    kind = type(container)
+    base = kind if kind in _BASES else _base_of(container)
+    if base is dict or base is OrderedDict:
+        return (*base.keys(container), *base.values(container))
+    return tuple(base.__iter__(container))
+
+
+def fill(container: Any, items: Sequence[Any]) -> None:
+    """Put into an empty container what `items_of` has listed."""
+    base = _base_of(container)
     if issubclass(base, dict):
-        base = OrderedDict if isinstance(container, OrderedDict) else dict
-        return (*base.keys(container), *base.values(container))  # type: ignore[arg-type]
-    return tuple(base.__iter__(container))  # type: ignore[attr-defined]
-
-
-_CONTAINER_MODULES = ("builtins", "collections")
+        for key, value in zip(items, items[len(items) // 2 :], strict=False):
+            base.__setitem__(container, key, value)
+    else:
+        (set.update if base is set else base.extend)(container, items)
 
 
 def slots_of(kind: type) -> list[tuple[str, MemberDescriptorType]]:
@@ -77,6 +91,10 @@ class Fact(ABC):
     def change(self) -> str | None:
         """Say what is different now, if anything is."""
 
+    def undo(self, as_noted: bool) -> Callable[[], object] | None:
+        """Return what puts the owner back as this fact has it or, if not `as_noted`, as it is now."""
+        return None
+
     def names(self) -> list[str]:
         """Return the user's names for the plain values that this guards."""
         return [self.where]
@@ -99,9 +117,16 @@ class Field(Fact):
         now = read(self.getter, self.owner)
         return None if same(now, self.expected) else _changed(self.where, self.expected, now)
 
+    def undo(self, as_noted: bool) -> Callable[[], object] | None:
+        """Set a closure's variable."""
+        old = self.expected if as_noted else read(self.getter, self.owner)
+        if type(self.owner) is not CellType or old is ABSENT:
+            return None
+        return functools.partial(setattr, self.owner, "cell_contents", old)
+
     def names(self) -> list[str]:
         """Name a number or a text."""
-        return [self.where] * isinstance(self.expected, _PLAIN)
+        return [self.where] * (isinstance(self.expected, _PLAIN) and "._" not in self.where)
 
     def imprint(self, fingerprint: Fingerprint) -> bool:
         """Compare the pointer."""
@@ -121,7 +146,7 @@ class Names(Fact):
 
     had: Collection[str]
     expected: dict[str, Any]
-    mentioned: Collection[str] | None
+    mentioned: Collection[object] | None
 
     def change(self) -> str | None:
         """Compare the names."""
@@ -133,6 +158,21 @@ class Names(Fact):
                 return _changed(f"{self.where}{name}", ABSENT, None)
         return None
 
+    def undo(self, as_noted: bool) -> Callable[[], object]:
+        """Set the names that are guarded, and delete new ones that hold tensors."""
+        owner, had = self.owner, self.had if as_noted else set(self.owner)
+        old = (
+            self.expected if as_noted else {name: owner.get(name, ABSENT) for name in self.expected}
+        )
+
+        def restore() -> None:
+            owner.update({name: value for name, value in old.items() if value is not ABSENT})
+            for name in owner.keys() - had:
+                if isinstance(owner[name], Tensor):
+                    del owner[name]
+
+        return restore
+
     def names(self) -> list[str]:
         """Name the public numbers and texts."""
         plain = (name for name, value in self.expected.items() if isinstance(value, _PLAIN))
@@ -141,11 +181,12 @@ class Names(Fact):
     def imprint(self, fingerprint: Fingerprint) -> bool:
         """Compare every key, and the values that matter."""
         ids = {name: 0 if old is ABSENT else id(old) for name, old in self.expected.items()}
-        if len(self.had) <= _SCANNED:
-            fingerprint.entries(self.owner, [(name, ids.get(name, 0)) for name in self.had])
+        names = list(self.owner)
+        if self.mentioned != () and len(names) <= _SCANNED:
+            fingerprint.entries(self.owner, [(name, ids.get(name, 0)) for name in names])
             return True
         if self.mentioned != ():
-            fingerprint.length(self.owner, len(self.had))
+            fingerprint.length(self.owner, len(names))
         for name, address in ids.items():
             fingerprint.lookup(self.owner, name, address)
         return True
@@ -160,6 +201,19 @@ class Items(Fact):
     def change(self) -> str | None:
         """Compare the items."""
         return None if same(items_of(self.owner), self.expected) else f"{self.where} changed"
+
+    def undo(self, as_noted: bool) -> Callable[[], object]:
+        """Refill the container. A long list is taken only to grow, which saves copying it."""
+        owner, base = self.owner, _base_of(self.owner)
+        if not as_noted and base is list and len(owner) > _SCANNED:
+            return functools.partial(list.__delitem__, owner, slice(len(owner), None))
+        items = self.expected if as_noted else items_of(owner)
+
+        def restore() -> None:
+            base.clear(owner)
+            fill(owner, items)
+
+        return restore
 
     def names(self) -> list[str]:
         """Name a container that is public."""

@@ -27,6 +27,7 @@ class Fingerprint:
     def __init__(self) -> None:
         self.label = 0
         self._words: list[int] = []
+        self._held: list[object] = []
 
     def _add(self, kind: int, owner: object, first: int, second: int, *more: int) -> None:
         self._words += (kind, self.label, id(owner), first, second, *more)
@@ -47,6 +48,7 @@ class Fingerprint:
     def entries(self, owner: dict[Any, Any], expected: Sequence[tuple[object, int]]) -> None:
         """Check a dict's keys in order, and each value whose address is not given as 0."""
         self.length(owner, len(expected))
+        self._held.append(expected)
         pairs = (word for key, value in expected for word in (id(key), value))
         self._add(_ENTRIES, owner, len(expected), 0, *pairs)
 
@@ -61,9 +63,10 @@ class Fingerprint:
 
     def compile(self) -> Callable[[], int]:
         """Return a function that gives the label of the first check that fails, or else -1."""
-        self._table = np.array([8 * (1 + len(self._words)), *self._words], np.int64)
-        self._words = []
-        return functools.partial(_native(), ctypes.c_void_p(self._table.ctypes.data))
+        table = np.array([8 * (1 + len(self._words)), *self._words], np.int64)
+        check = functools.partial(_native(), ctypes.c_void_p(table.ctypes.data))
+        vars(check)["held"] = table, self._held
+        return check
 
 
 @functools.cache

@@ -119,8 +119,7 @@ class _Forward(Transparent):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(context.mode, Tracer) and context.mode.watch is not None:
-            with context.mode.watch.paused():
-                context.mode.watch.reach.mention(["forward"])
+            context.mode.unwatched(context.mode.watch.reach.mention, ["forward"])
         return self.__wrapped__(*args, **kwargs)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import decimal
 import enum
+import functools
 import re
 import sysconfig
 import threading
@@ -42,20 +43,20 @@ _HELPERS = frozenset(
 # The natives of those modules, of `builtins` and of NumPy that read or change hidden state.
 _IMPURE = frozenset(
     """__import__ attrgetter breakpoint compile datetime64 delattr dir eval exec fromfile genfromtxt
-    getattr globals hasattr hash id input load loadtxt locals memmap memoryview methodcaller open
+    getattr globals hasattr hash id input load loadtxt memmap memoryview methodcaller open
     print proxy save savetxt savez savez_compressed set_printoptions setattr seterr""".split()  # noqa: SIM905
 )
+BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 
 _VALUES = frozenset({bool, bytes, int, range, str, decimal.Decimal, re.Pattern})
-_CONSTANTS = (
-    *_VALUES,
-    *(float, complex, np.number, np.bool_, np.dtype, DType, Dim, Grad, Op, TensorType),
+_EXACT_CONSTANTS = _VALUES | {
+    *(float, complex, np.str_, DType, Dim, Grad, TensorType),
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.GenericAlias, types.UnionType),
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
     type(vars(collections.namedtuple("Pair", "first"))["first"]),
-)
+}
 # Native classes whose instances keep all their state where a guard can read it.
 _OPEN = frozenset(
     {object, tuple, frozenset, list, set, dict, int, float, str, types.SimpleNamespace}
@@ -71,6 +72,7 @@ _NATIVE_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _native_classes: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
+@functools.lru_cache(1024)
 def trust_in(module: object) -> Trust:
     """Return how closely the code of a module, given by name, is watched."""
     if not isinstance(module, str):
@@ -93,15 +95,16 @@ def in_standard_library(code: types.CodeType) -> bool:
     return name.startswith(_STANDARD_LIBRARY) and "-packages" not in name
 
 
-def is_constant(value: object) -> bool:
+def is_constant(value: Any) -> bool:
     """Tell whether nothing about `value` can change."""
-    if type(value) is tuple:
+    kind = type(value)
+    if kind in _EXACT_CONSTANTS:
+        return True
+    if kind is tuple:
         return all(map(is_constant, value))
-    if type(value) is slice:
+    if kind is slice:
         return is_constant((value.start, value.stop, value.step))
-    if isinstance(value, int | float | str) and not isinstance(value, np.generic):
-        return type(value) in _CONSTANTS  # an instance of a subclass has attributes
-    return isinstance(value, _CONSTANTS)
+    return bool(value.builtin) if kind is Op else issubclass(kind, (np.number, np.bool_, np.dtype))
 
 
 def same(first: Any, second: Any) -> bool:
@@ -129,7 +132,7 @@ def is_pure(function: Any) -> bool:
     module = getattr(function, "__module__", None)
     if module == "builtins" or trust_in(module) is not Trust.USER:
         own = str(module).startswith("twinstep")
-        return own or getattr(function, "__name__", "") not in _IMPURE
+        return own or getattr(function, "__name__", type(function).__name__) not in _IMPURE
     return False
 
 

@@ -82,6 +82,7 @@ class Replay:
     sinks: list[tuple[int, int]] = field(default_factory=list)
     hooks: list[tuple[int, Any]] = field(default_factory=list)
     grads: list[tuple[int, int]] = field(default_factory=list)
+    is_tentative: bool = False  # a failure may be one that the Python would avoid or catch
     changes_state: bool = False  # in native code or in Python
     commits_in_python: bool = False
 
@@ -101,20 +102,15 @@ class Replay:
             objects[place] = tensor = object.__new__(kind)
             if attributes:
                 vars(tensor).update(attributes)
-        self.complete(objects, self._compute_checked if self.reads else self.compute)
+        compute = self._compute_checked if self.is_tentative else self.compute
+        if self.commits_in_python:
+            with uninterrupted():
+                compute(objects)
+                self.commit(objects)
+        else:
+            compute(objects)
+            self.commit(objects)
         return objects
-
-    def complete(self, objects: list[Any], compute: Callable[[list[Any]], None]) -> None:
-        """Compute the arrays and hand them out, with no Ctrl-C between the two."""
-        if not self.commits_in_python:
-            compute(objects)
-            self._commit(objects)
-            return
-        if self.routine is not None:
-            self.routine.plan(())
-        with uninterrupted():
-            compute(objects)
-            self._commit(objects)
 
     def compute(self, objects: list[Any]) -> None:
         """Run the Program."""
@@ -122,7 +118,7 @@ class Replay:
             objects += self.routine(list(self.operands(objects)))
 
     def _compute_checked(self, objects: list[Any]) -> None:
-        """Run a Program that holds only on one path, and so writes nothing itself."""
+        """Run a Program that holds only on one path. If it has reads, it writes nothing itself."""
         try:
             self.compute(objects)
         except Exception:  # on another path, such as past a test of an index, it might not fail
@@ -135,7 +131,8 @@ class Replay:
         """Tell whether this trace's path starts with the values `seen`."""
         return all(same_array(a, b) for a, (_, b) in zip(seen, self.reads, strict=False))
 
-    def _commit(self, objects: list[Any]) -> None:
+    def commit(self, objects: list[Any]) -> None:
+        """Hand the computed arrays to the tensors, and put the call on the tape."""
         for place, tensor in self.leaves:
             objects[place] = objects[tensor]._leaf_node()
         for place, signature in self.freed:

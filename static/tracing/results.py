@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from twinstep.framework.tensor import Tensor
+from twinstep.framework.tensor import Tensor, _Count
 from twinstep.static.tracing import purity
-from twinstep.static.tracing.facts import items_of, slots_of
+from twinstep.static.tracing.facts import fill, items_of, slots_of
 
 Maker: TypeAlias = Callable[[list[Any]], Any]
 
@@ -34,7 +34,7 @@ class ResultMaker:
 
     def maker(self, value: Any) -> Maker:
         """Return the function that builds `value`."""
-        if purity.is_constant(value):
+        if purity.is_constant(value) or type(value) is _Count:
             return lambda _: value
         if isinstance(value, Tensor) or self._is_given(value):
             return operator.itemgetter(self._place(value))
@@ -72,11 +72,8 @@ class ResultMaker:
         def make(objects: list[Any]) -> Any:
             parts = [item(objects) for item in items]
             new = base.__new__(kind, parts) if base in (tuple, frozenset) else base.__new__(kind)
-            if issubclass(base, dict):
-                for key, item in zip(parts, parts[len(parts) // 2 :], strict=False):
-                    base.__setitem__(new, key, item)
-            elif base in (list, set):
-                base.__init__(new, parts)
+            if parts and base not in (tuple, frozenset):
+                fill(new, parts)
             for name, item in attributes:
                 vars(new)[name] = item(objects)
             for slot, item in slots:

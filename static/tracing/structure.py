@@ -113,9 +113,4 @@ def _routine(program: Program, operands: list[Var], updates: dict[Var, Var]) -> 
         ]
     program.inputs, program.outputs = renamed(operands), renamed(program.outputs)
     positions = {var: at for at, var in enumerate(operands)}
-    return Routine(program, [positions[var] for var in updates], compiled=COMPILED)
-
-
-import importlib.util  # TEMPORARY
-
-COMPILED = importlib.util.find_spec("twinstep.compiler.runner") is not None
+    return Routine(program, [positions[var] for var in updates])

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import gc
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from twinstep.framework import random
-from twinstep.framework.context import using
+from twinstep.framework import dtypes, random
+from twinstep.framework.context import context, using
 from twinstep.static.tracing.closing import Closing
-from twinstep.static.tracing.guard import Guard, tracking
+from twinstep.static.tracing.facts import Fact
+from twinstep.static.tracing.guard import Guard
 from twinstep.static.tracing.replay import Replay
 from twinstep.static.tracing.results import Maker
 from twinstep.static.tracing.structure import Routines
+from twinstep.static.tracing.tensor_guards import COMPUTED, guard_writes, tracking
 from twinstep.static.tracing.tracer import Read, Reason, Tracer
 
 
@@ -26,13 +29,22 @@ class Trace(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """What came of tracing a call. Without `obstacles`, a watched call gives a `trace`."""
+    """What came of tracing a call. Without `obstacles`, a watched call gives a `trace`.
+
+    `changed` has the facts about Python's state that the call made untrue.
+    """
 
     result: Any
     trace: Trace | None
     obstacles: list[Reason]
     reads: list[Read]
     replay: Replay
+    changed: list[Fact]
+
+
+def settings() -> tuple[Any, ...]:
+    """Return the settings of this thread that ops obey."""
+    return context.recording, context.autocast, context.device, dtypes.default.float
 
 
 def trace_call(
@@ -40,32 +52,56 @@ def trace_call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     routines: Routines,
-    watched: bool,
+    changing: list[Fact] | None,
 ) -> Traced:
-    """Run the function's Python on symbolic tensors, and then the Program that this builds."""
-    tracer = Tracer(watched)
+    """Run the function's Python on symbolic tensors, and then the Program that this builds.
+
+    The call is watched unless it is given the Python state that it is known to be `changing`. If
+    the Program fails or Ctrl-C comes first, tensors stay as they were and that state is put back.
+    """
+    tracer, before = Tracer(watched=changing is None), settings()
+    undo = [fact.undo(as_noted=False) for fact in changing or ()]
+    closing = None
     try:
-        with using(mode=tracer):
-            if tracer.watch is None:
-                result = function(*args, **kwargs)
-            else:
-                result = tracer.watch.call(function, args, kwargs)
-    except Exception:
-        # What came before the error has happened, as it would have in eager mode.
+        try:
+            with using(mode=tracer):
+                if tracer.watch is None:
+                    result = function(*args, **kwargs)
+                else:
+                    result = tracer.watch.call(function, args, kwargs)
+        except Exception:
+            # What came before the error has happened, as it would have in eager mode.
+            closing = Closing(tracer, routines)
+            closing.close(compiled=False)
+            closing.finish()
+            raise
+        if settings() != before:
+            tracer.refuse("it leaves no_grad, auto_cast, the device or the default dtype changed")
+        guard = _guard(tracer, args, kwargs)
+        changed = (
+            (changing or []) if guard is not None or tracer.watch is None else _changed(tracer)
+        )
         closing = Closing(tracer, routines)
-        closing.close(compiled=False)
+        maker = None if guard is None else closing.result_maker(result)
+        gc.collect(0)  # tensors that only garbage holds are not results
+        closing.close(compiled=not tracer.evaluator.had_effects)
         closing.finish()
+        trace = None
+        if guard is not None and maker is not None and not tracer.obstacles:
+            trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
+        return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay, changed)
+    except BaseException:
+        if closing is None or not closing.is_finished:
+            for restore in undo or [fact.undo(as_noted=True) for fact in _changed(tracer)]:
+                if restore is not None:
+                    restore()
         raise
-    guard = _guard(tracer, args, kwargs)
-    closing = Closing(tracer, routines)
-    maker = None if guard is None else closing.result_maker(result)
-    gc.collect(0)  # tensors that only garbage holds are not results
-    closing.close(compiled=not tracer.evaluator.had_effects)
-    closing.finish()
-    trace = None
-    if guard is not None and maker is not None and not tracer.obstacles:
-        trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
-    return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay)
+    finally:
+        tracer.release()
+
+
+def _changed(tracer: Tracer) -> list[Fact]:
+    return [fact for fact in tracer.watch.reach.facts if fact.change()] if tracer.watch else []
 
 
 def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Guard | None:
@@ -73,18 +109,19 @@ def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gua
     if tracer.watch is None:
         return None
     reach, used = tracer.watch.reach, [shadow.real for shadow in tracer.shadows]
-    if tracer.watch.backward_line and 2 in map(tracking, used):
+    if tracer.watch.backward_line and COMPUTED in map(tracking, used):
         problem = "a backward pass in it may go on into a graph that was recorded outside"
         tracer.refuse(problem, tracer.watch.backward_line)
     if tracer.reads and any(call.op.effectful for call in tracer.program.instructions):
         tracer.refuse("it reads a value and has an op with effects", tracer.reads[0].line)
     if tracer.obstacles:
         return None
-    guard = reach.guard(used, [shadow.real for shadow in tracer.shadows if shadow.is_written])
-    found = guard.check(args, kwargs)
+    guard_writes(reach, tracer.shadows)
+    guard = reach.guard()
+    found = guard.check_in_python(args, kwargs)
     if isinstance(found, str):
         tracer.refuse(f"it changes Python state: {found}", tracer.watch.line_of(found))
-    elif any(id(found[at]) != key for key, at in reach.routes.positions.items()):
+    elif any(map(operator.is_not, found, reach.routes.objects)):
         tracer.refuse("it replaces something inside an argument")
     elif tracer.is_new_state:
         tracer.refuse("it creates parameters or other lasting tensors")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from twinstep.framework.builder import Builder
 from twinstep.framework.context import Context, user_line, using
@@ -17,13 +17,17 @@ from twinstep.framework.operands import as_tensor
 from twinstep.framework.signature import Signature
 from twinstep.framework.sizes import Dim, Extent
 from twinstep.framework.tape import Node
-from twinstep.framework.tensor import Tensor, snapshot
+from twinstep.framework.tensor import Tensor, snapshot, wrap
 from twinstep.framework.types import TensorType
 from twinstep.framework.variable import Handles, Var
 from twinstep.framework.views import View, assign, root_of
 from twinstep.static.tracing.evaluator import Evaluator
+from twinstep.static.tracing.handlers import is_handled, may_fail
 from twinstep.static.tracing.shadow import Shadow
+from twinstep.static.tracing.tensor_guards import guard_grad, guard_use
 from twinstep.static.tracing.watch import Watch
+
+R = TypeVar("R")
 
 BY_REQUEST = "it calls a function marked not_to_static"
 
@@ -60,6 +64,8 @@ class Tracer(Builder):
         self.reads: list[Read] = []
         self.obstacles: list[Reason] = []
         self.is_new_state = False
+        self.catches = False  # whether its Python could handle an error of the Program's
+        self._caller = id(sys._getframe(1))
         self.loop_entries = 0  # the reads that only tell whether a `while_loop` runs at all
         self.first_order = Node(None, ()).order
         self.evaluator = Evaluator(self.program)
@@ -72,9 +78,18 @@ class Tracer(Builder):
         """Note that the Python must run again on the next call."""
         self.obstacles.append(Reason(text, line or user_line()))
 
-    def unwatched(self) -> contextlib.AbstractContextManager[None]:
-        """Return a context for work that is not the traced function's."""
-        return contextlib.nullcontext() if self.watch is None else self.watch.paused()
+    def unwatched(self, function: Callable[..., R], *args: Any) -> R:
+        """Return `function(*args)`, which is not the traced function's work."""
+        return function(*args) if self.watch is None else self.watch.unwatched(function, *args)
+
+    def release(self) -> None:
+        """Let go of the call's objects now, not when the collector finds this tracer's cycles."""
+        for shadow in self.shadows:
+            shadow.on_grad = None
+        if self.watch is not None:
+            vars(self.watch.reach).clear()
+        self.handles.clear()
+        vars(self).clear()
 
     # Tensors from outside.
 
@@ -94,11 +109,10 @@ class Tracer(Builder):
 
     def add_state(self, tensor: Tensor) -> Tensor:
         """Add an input for `tensor`. A view is an input of its own, whatever it is a view of."""
-        with self.unwatched():
-            Context.mode.own(tensor)
-            shadow = Shadow(tensor, self.add_input(tensor._type)._data, self._use_grad)
-            if self.watch is not None:
-                self.watch.reach.use(tensor)
+        Context.mode.own(tensor)
+        shadow = Shadow(tensor, self.add_input(tensor._type)._data, self._use_grad)
+        if self.watch is not None:
+            self.unwatched(guard_use, self.watch.reach, tensor)
         self.program.state[id(tensor)] = State(tensor, shadow.var, shadow)
         self.shadows.append(shadow)
         self.evaluator.add_input(shadow.var, tensor)
@@ -114,8 +128,7 @@ class Tracer(Builder):
 
     def _use_grad(self, tensor: Tensor) -> None:
         if self.watch is not None:
-            with self.unwatched():
-                self.watch.reach.use_grad(tensor)
+            self.unwatched(guard_grad, self.watch.reach, tensor)
 
     def _join_written(self) -> None:
         """Make tensors that share memory outside do so inside, once one of them is written to."""
@@ -146,8 +159,7 @@ class Tracer(Builder):
         made = make()
         self.is_new_state = True
         if isinstance(made._data, Var):
-            with self.unwatched():
-                made._data, made._view = self.evaluator.value(made._data), None
+            made._data, made._view = self.unwatched(self.evaluator.value, made._data), None
         return made
 
     def parameters(self) -> list[Tensor]:
@@ -160,18 +172,28 @@ class Tracer(Builder):
         self, signature: Signature, values: list[Any], overwrite: bool
     ) -> tuple[Sequence[Any], Sequence[TensorType]]:
         """Append the call. Sizes that depend on data get the same symbols in every trace."""
+        if signature.op.composite is not None and not signature.op.builtin:
+            with using(recording=False):  # a user's rule may read Python state, so it is watched
+                results = signature.expand(list(map(wrap, values, signature.inputs)))
+            return [self.own(x)._data for x in results], [x._type for x in results]
         outputs, types = super().run(signature, values, overwrite)
         if signature.op.dynamic:
             types = self.evaluator.rename_sizes(outputs)
+        if may_fail(signature) and is_handled(self._caller):
+            self.catches = True
+            try:
+                self.unwatched(self.evaluator.value, outputs[0])
+            except Exception:
+                self.refuse("it catches an error")
+                raise
         return outputs, types
 
     def read(self, tensor: Tensor) -> Array:
         """Evaluate the Program so far, and remember that the rest depends on this value."""
         var = self.own(tensor)._data
-        with self.unwatched():
-            value = to_host(self.evaluator.value(var))
+        value = to_host(self.unwatched(self.evaluator.value, var))
         if var.constant is None:
-            self.reads.append(Read(var, value, user_line()))
+            self.reads.append(Read(var, value.copy(), user_line()))
         return value
 
     def can_read(self, tensor: Tensor) -> bool:

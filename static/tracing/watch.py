@@ -8,19 +8,29 @@ import dis
 import functools
 import gc
 import importlib.util
+import os
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from twinstep.framework import backward
 from twinstep.framework.context import user_line
 from twinstep.framework.tensor import Tensor
-from twinstep.static.tracing.purity import Trust, in_standard_library, is_constant, trust_in
-from twinstep.static.tracing.reach import Reach
+from twinstep.static.tracing.contents import visit
+from twinstep.static.tracing.purity import (
+    BY_NAME,
+    Trust,
+    in_standard_library,
+    is_constant,
+    trust_in,
+)
+from twinstep.static.tracing.reach import WHOLE_VALUE, Reach
+
+T = TypeVar("T")
 
 _REBINDS = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")
 _CHANGES_ITEMS = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
@@ -31,6 +41,8 @@ _MUTATORS = frozenset(
 )
 # Names through which native code reads attributes that no line spells out.
 _IMPLIED = {"vars": "__dict__", "__reduce_ex__": "__dict__", "name": "_name"}
+_IMPLIED |= dict.fromkeys(("repr", "str"), WHOLE_VALUE)
+_BACK_DOORS = frozenset({"__closure__", "__globals__", "__subclasses__", "tofile"})
 _unwatched: dict[int, CodeType] = {}
 
 
@@ -72,6 +84,8 @@ def _lines(code: CodeType) -> dict[int | None, _Line]:
             line.globals.append(name)
         elif instruction.opcode in dis.hasname or opname.endswith("_DEREF"):
             line.attributes.append(name)
+        elif opname.startswith(("COMPARE_OP", "CONTAINS_OP", "FORMAT_")):
+            line.attributes.append(WHOLE_VALUE)
         elif opname == "MATCH_CLASS":
             line.attributes += ("__dict__", "__match_args__")
         if instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
@@ -109,37 +123,45 @@ def _reporting(original: Callable[..., Any]) -> Callable[..., Any]:
             _thread.watch.computed(name, sys._getframe(1))
         return original(owner, name, *more)
 
-    vars(report)["stands_for"] = original
     return report
+
+
+_ORIGINALS = {name: vars(builtins)[name] for name in BY_NAME}
+_REPORTERS = {name: _reporting(original) for name, original in _ORIGINALS.items()}
 
 
 class _Interception:
     """While any thread watches, `getattr` reports and the collector runs no finalizers."""
 
     def __init__(self) -> None:
-        self._watches: list[object] = []
-        self._originals = {
-            name: vars(builtins)[name] for name in ("getattr", "hasattr", "setattr", "delattr")
-        }
-        self._reporters = {name: _reporting(value) for name, value in self._originals.items()}
-        self._collects = gc.isenabled()
+        self._lock = threading.RLock()
+        self._count, self._collected = 0, False
 
     def __enter__(self) -> None:
-        self._watches.append(None)
-        self._collects |= gc.isenabled()
-        gc.disable()
-        vars(builtins).update(self._reporters)
+        with self._lock:
+            self._count += 1
+            self._collected |= gc.isenabled()
+            gc.disable()
+            vars(builtins).update(_REPORTERS)
 
     def __exit__(self, *_: object) -> None:
-        self._watches.pop()
-        if not self._watches:
-            vars(builtins).update(self._originals)
-            if self._collects:
-                gc.enable()
-            self._collects = False
+        with self._lock:
+            self._count = max(self._count - 1, 0)
+            if not self._count:
+                vars(builtins).update(_ORIGINALS)
+                if self._collected:
+                    gc.enable()
+                self._collected = False
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        if self._count and _thread.watch is None:  # the threads that watched are gone
+            self._count = 1
+            self.__exit__()
 
 
 _interception = _Interception()
+os.register_at_fork(after_in_child=_interception.after_fork)
 
 
 class Watch:
@@ -149,7 +171,7 @@ class Watch:
     """
 
     def __init__(self, refuse: Callable[[str, str], None]) -> None:
-        self.reach = Reach(lambda problem: self._refuse(problem))
+        self.reach = Reach(visit, self._refuse)
         self.backward_line: str | None = None  # of the first backward pass, if one ran
         self._report = refuse
         self._line: str | None = None
@@ -181,16 +203,13 @@ class Watch:
                 sys.settrace(tracer)
                 _thread.watch = outer
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Watch nothing in a `with` block."""
+    def unwatched(self, function: Callable[..., T], *args: Any) -> T:
+        """Return `function(*args)`, which is no part of what is being watched."""
         before, self._paused = self._paused, True
         try:
-            sys.settrace(None)
-            yield
+            return function(*args)
         finally:
             self._paused = before
-            sys.settrace(None if before else self._on_call)
 
     @contextlib.contextmanager
     def without_effects(self) -> Iterator[None]:
@@ -211,10 +230,9 @@ class Watch:
     def computed(self, name: str, caller: FrameType) -> None:
         """Follow a name that was given to `getattr` or its like."""
         if not self._paused and (started := self._started.get(id(caller.f_code))):
-            with self.paused():
-                self.reach.mention([name], by_user=started[1] is not Trust.API)
-                if name in _IMPLIED:
-                    self.reach.mention([_IMPLIED[name]], by_user=True)
+            self.unwatched(self.reach.mention, [name], started[1] is not Trust.API)
+            if name in _IMPLIED:
+                self.unwatched(self.reach.mention, [_IMPLIED[name]], True)
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
@@ -287,6 +305,8 @@ class Watch:
             self._writers[self._line] = {*line.attributes, *line.globals}
         for name in line.globals:
             self.reach.mention_global(frame, name)
+        for name in _BACK_DOORS.intersection(line.attributes):
+            self._refuse(f"it uses {name}")
         for name, level in line.imports:
             self._read_import(frame, name, level)
         self.reach.mention(line.attributes, by_user=True)
@@ -299,6 +319,6 @@ class Watch:
             )
         for imported in {name, name.partition(".")[0]}:
             if imported in sys.modules:
-                self.reach.add(sys.modules[imported], imported)
+                self.reach.lasts(sys.modules[imported], imported)
             else:
                 self._refuse(f"it imports {imported}")

@@ -1,0 +1,223 @@
+"""What each kind of Python object holds, as far as a traced function could tell."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import gc
+import operator
+import threading
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from twinstep.framework.registry import Op
+from twinstep.framework.tensor import Tensor
+from twinstep.static import layouts
+from twinstep.static.tracing import purity
+from twinstep.static.tracing.facts import Elements, Field, Items, items_of, slots_of
+from twinstep.static.tracing.purity import Trust, trust_in
+from twinstep.static.tracing.reach import (
+    CONTAINERS,
+    EVERY_NAME,
+    WHOLE_VALUE,
+    Place,
+    Reach,
+    Transparent,
+)
+from twinstep.static.tracing.tensor_guards import guard_type
+
+MOST_ITEMS = 100_000  # in all containers together
+MOST_ARRAY_BYTES = 1 << 20
+
+_CELL = operator.attrgetter("cell_contents")
+_METHODS = (types.FunctionType, staticmethod, classmethod, Transparent)
+# What wrappers hold, none of which can be replaced.
+_WRAPPED: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    types.MethodWrapperType: ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+    Transparent: ("function",),
+}
+
+
+def visit(reach: Reach, place: Place) -> None:
+    """Reach what an object holds, or refuse it if no guard can see its state."""
+    value, where, variable = place
+    kind = type(value)
+    if wrapper := next((base for base in kind.__mro__ if base in _WRAPPED), None):
+        for name in _WRAPPED[wrapper]:
+            named = "self" if name == "__self__" else where
+            if variable:
+                reach.field(place, operator.attrgetter(name), named)
+            else:
+                reach.lasts(getattr(value, name), named)
+    elif kind is types.FunctionType:
+        _visit_function(reach, place)
+    elif issubclass(kind, type):
+        _visit_class(reach, place)
+    elif issubclass(kind, types.ModuleType):
+        reach.attributes(vars(value), f"{value.__name__}.", of_module=True)
+    elif kind is Op:  # a user's. Its kernel runs on every call, but its rules only while tracing.
+        for rule in (value.shape, value.composite, *(value.grad.rules if value.grad else ())):
+            reach.lasts(rule, value.name)
+    elif kind is np.ndarray:
+        _visit_array(reach, place)
+    elif kind is weakref.ref:
+        reach.field(place, operator.call, where)
+    elif kind is types.MappingProxyType:
+        reach.field(place, _proxied, where)
+    elif kind is types.BuiltinFunctionType and not isinstance(value.__self__, _NO_INSTANCE):
+        reach.field(place, operator.attrgetter("__self__"), where)
+    elif not purity.hides_state(kind):
+        _visit_instance(reach, place)
+    elif callable(value):
+        _require_pure(reach, place)
+    else:
+        reach.refuse(f"{where} keeps its state where no guard can see it")
+
+
+_NO_INSTANCE = (types.ModuleType, types.NoneType)
+
+
+def _require_pure(reach: Reach, place: Place) -> None:
+    if not purity.is_pure(place.value):
+        reach.refuse(f"{place.where} is not known to be pure")
+
+
+def _proxied(proxy: Any) -> Any:
+    """Return the mapping behind a read-only view of it."""
+    return gc.get_referents(proxy)[0]
+
+
+def _visit_function(reach: Reach, place: Place) -> None:
+    function, where, variable = place
+    trust = trust_in(function.__globals__.get("__name__"))
+    if variable or trust is Trust.USER:
+        reach.field(place, operator.attrgetter("__code__"), f"the code of {where}")
+    if variable:
+        reach.routes.require_same(f"{variable}.__globals__", function.__globals__, where)
+    if trust is Trust.OPAQUE:
+        _require_pure(reach, place)
+        return
+    code = function.__code__
+    reach.functions.add(id(code))
+    for at, name in enumerate(code.co_freevars):
+        shown = name if trust is Trust.USER else f"{where}._{name}"
+        reach.when(name, functools.partial(_visit_cell, reach, place, at, shown))
+    if trust is Trust.USER:
+        for name in ("__defaults__", "__kwdefaults__"):
+            default = functools.partial(
+                reach.field, place, operator.attrgetter(name), f"{where}.{name}"
+            )
+            reach.when(id(code), default)
+            reach.when(name, default)
+        _visit_attributes(reach, place)
+
+
+def _visit_cell(reach: Reach, function: Place, at: int, name: str) -> None:
+    if function.variable:
+        reach.field(function, lambda value: _CELL(value.__closure__[at]), name)
+    else:
+        reach.field(Place(function.value.__closure__[at], name), _CELL, name, layouts.CELL_CONTENTS)
+
+
+def _visit_class(reach: Reach, place: Place) -> None:
+    kind = place.value
+    trust = trust_in(kind.__module__)
+    if purity.is_native(kind) or (trust is Trust.OPAQUE and kind not in Tensor.__mro__):
+        _require_pure(reach, place)
+        return
+    fact = reach.attributes(_proxied(vars(kind)), f"{kind.__name__}.")
+    if trust is Trust.USER:
+        reach.when(EVERY_NAME, functools.partial(reach.follow_all, fact), by_user=True)
+        for name, member in vars(kind).items():  # operators call these without naming them
+            if name.startswith("__") and issubclass(type(member), _METHODS):
+                reach.follow(fact, name, member)
+    for base in (*kind.__bases__, type(kind)):
+        if not purity.is_native(base):
+            reach.lasts(base, base.__name__)
+
+
+def _visit_array(reach: Reach, place: Place) -> None:
+    array, where, variable = place
+    if array.dtype.hasobject or array.nbytes > MOST_ARRAY_BYTES:
+        reach.refuse(f"{where} is an array that is too costly to compare; make it a Tensor")
+    elif variable:
+        copy = reach.routes.constant(array.copy())
+        reach.routes.require(f"same_array({variable}, {copy})", f"{where} changed")
+    else:
+        reach.facts.append(Elements(array, where, array.copy()))
+
+
+def _visit_instance(reach: Reach, place: Place) -> None:
+    value, where, variable = place
+    kind = type(value)
+    if issubclass(kind, CONTAINERS):
+        _visit_items(reach, place)
+    if issubclass(kind, collections.defaultdict):
+        reach.field(place, operator.attrgetter("default_factory"), where)
+    if not purity.is_native(kind):
+        reach.lasts(kind, kind.__name__)
+    if issubclass(kind, Tensor):
+        guard_type(reach, place)
+    elif not purity.is_native(kind):
+        if not variable:
+            reach.facts.append(Field(value, f"the class of {where}", type, kind, layouts.TYPE))
+        for name, slot in slots_of(kind):
+            offset = layouts.slot_offset(slot)
+            field = functools.partial(reach.field, place, slot.__get__, f"{where}.{name}", offset)
+            reach.when(name, field)
+            reach.when(EVERY_NAME, field, by_user=True)
+    if kind.__dictoffset__ or issubclass(kind, threading.local):
+        _visit_attributes(reach, place)
+
+
+def _visit_items(reach: Reach, place: Place) -> None:
+    container, where, variable = place
+    if reach.items + len(items := items_of(container)) > MOST_ITEMS:
+        reach.refuse(f"{where} brings the items to compare to more than {MOST_ITEMS:,}")
+        return
+    reach.items += len(items)
+    if variable:
+        if purity.is_constant(items):
+            same = f"same(items_of({variable}), {reach.routes.constant(items)})"
+            reach.routes.require(same, f"{where} changed")
+            return
+        variable = reach.routes.let(f"items_of({variable})")
+        reach.routes.require(f"len({variable}) == {len(items)}", f"{where} changed its length")
+    elif not isinstance(container, tuple | frozenset):
+        reach.facts.append(Items(container, where, items))
+    keys = len(items) // 2 if isinstance(container, dict) else 0
+    for at, item in enumerate(items):
+        if variable or not purity.is_constant(item):
+            key = items[at - keys] if keys and purity.is_constant(items[at - keys]) else at - keys
+            if variable:
+                reach.passes(f"{variable}[{at}]", item, f"{where}[{key!r}]")
+            else:
+                reach.lasts(item, f"{where}[{key!r}]")
+
+
+def _visit_attributes(reach: Reach, place: Place) -> None:
+    value, where, variable = place
+    kind = type(value)
+    if kind.__module__.startswith("numpy"):  # its methods are not watched, and may read anything
+        reach.mention(vars(value))
+    if variable:
+        reach.passing_attributes(place)
+        return
+    fact = reach.attributes(vars(value), f"{where}.")
+    if issubclass(kind, Tensor):
+        return
+    # One thread's attributes are not another's, and only `threading.local` knows which are whose.
+    getter = operator.attrgetter("__dict__") if issubclass(kind, threading.local) else vars
+    reach.facts.append(Field(value, f"{where}.__dict__", getter, fact.owner))
+    if kind is types.SimpleNamespace:  # its native `==` and `repr` read every attribute
+        reach.when(WHOLE_VALUE, functools.partial(reach.follow_all, fact))
+    reach.when(EVERY_NAME, functools.partial(reach.follow_all, fact), by_user=True)
