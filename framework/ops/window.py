@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from twinstep.framework import dtypes
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.dtypes import Array
 from twinstep.framework.ops.checks import require_dtype, same_shape, same_size
 from twinstep.framework.ops.elementwise import equal, number_like, where
@@ -175,7 +176,8 @@ conv_weight_grad: Op[Tensor] = register_op(
 def window_sum(x: Tensor, *, window: Shape, **slide: Unpack[Slide]) -> Tensor:
     """Return the sum of each window, channel by channel. Padding counts as zero."""
     channels = int(x._type.shape[-1])
-    ones = broadcast_to(number_like(x, 1), shape=(*window, min(channels, 1), channels))
+    one = on_device(number_like(x, 1), x._type.device)
+    ones = broadcast_to(one, shape=(*window, min(channels, 1), channels))
     return conv(x, ones, groups=max(channels, 1), **slide)
 
 
