@@ -15,7 +15,7 @@ from twinstep.framework.operands import astype
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import CPU
-from twinstep.nn.parameter import store
+from twinstep.framework.views import rebind
 
 _WHITE = frozenset({"conv", "dot", "linear", "matmul"})
 _BLACK = frozenset(
@@ -157,7 +157,7 @@ def _convert(layer: Any, half: DType, excluded: list[Any]) -> None:
         with context.mode.immediately(), using(recording=False):
             for param in layer.parameters(include_sublayers=False):
                 if param.dtype is float32:
-                    store(param, astype(param, half))
+                    rebind(param, lambda old: astype(old, half), "decorate")
                     param.grad = None
     for child in layer.children():
         _convert(child, half, excluded)

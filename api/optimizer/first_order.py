@@ -19,6 +19,8 @@ def chosen(group: Group, *names: str) -> dict[str, Any]:
 class SGD(Optimizer):
     """Gradient descent: `param -= rate * grad`."""
 
+    _dtype_kinds = "fc"
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
@@ -42,6 +44,7 @@ class Momentum(Optimizer):
     """
 
     _moment_names = ("velocity",)
+    _dtype_kinds = "fc"
 
     def __init__(
         self,

@@ -57,6 +57,7 @@ class Optimizer:
     _moment_names: tuple[str, ...] = ()
     _power_names: tuple[str, ...] = ()  # the powers of beta1, then of beta2
     _multi_precision = False
+    _dtype_kinds = "f"  # a rule that squares gradients is wrong for complex ones
 
     def __init__(
         self,
@@ -103,7 +104,7 @@ class Optimizer:
             if key == "grad_clip" and not (value is None or callable(value)):
                 problem = f"grad_clip must be a clip such as nn.ClipGradByNorm, not {value!r}"
                 raise op_error(TypeError, type(self).__name__, problem)
-            if not (value is None or callable(value) or isinstance(value, bool)):
+            if not (value is None or callable(value) or isinstance(value, bool | np.bool_)):
                 checked[key] = self._number(value, key)
             if key in ("beta1", "beta2") and checked[key] >= 1:
                 raise op_error(ValueError, type(self).__name__, f"{key} must be in [0, 1): {value}")
@@ -245,6 +246,9 @@ class Optimizer:
     ) -> tuple[list[Any], Pairs]:
         """Run `backward` and `apply_gradients`; return an empty list and the gradient pairs."""
         pairs = self.backward(loss, startup_program, parameters, no_grad_set)
+        if not pairs:
+            advice = "outside a static Program, call loss.backward() first"
+            warnings.warn(f"minimize: no parameter has a gradient; {advice}", stacklevel=2)
         return self.apply_gradients(pairs), pairs
 
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
@@ -324,17 +328,25 @@ class Optimizer:
         return writes if slot.master is None else [*writes, (slot.master, news[0])]
 
     def _make_slots(self, group: Group, params: Sequence[Tensor]) -> None:
-        """Create state for those of `params` that have none."""
-        new = [param for param in params if param not in self._slots]
+        """Create state for those of `params` that have none, or whose dtype has changed."""
+        slots = self._slots
+        new = [p for p in params if p not in slots or slots[p].type is not p._type]
         if not new:
             return
+        for param in new:
+            if param.dtype.kind not in self._dtype_kinds:
+                raise op_error(TypeError, type(self).__name__, "cannot train this dtype", param)
+        with context.mode.immediately():
+            kept = {p: self._fitted(p, slots[p].saved()) for p in new if p in slots}
         moments = dict.fromkeys(self._moment_names, self._first_moment(group))
         powers = {name: group[f"beta{at}"] for at, name in enumerate(self._power_names, 1)}
         for dtype in dict.fromkeys(map(state.working_dtype, new)):
             members = [param for param in new if state.working_dtype(param) is dtype]
             cohort = Cohort(len(members), dtype, powers)
             for index, param in enumerate(members):
-                self._slots[param] = Slot(param, cohort, index, moments, self._multi_precision)
+                slots[param] = Slot(param, cohort, index, moments, self._multi_precision)
+                if param in kept:
+                    slots[param].restore(kept[param])
 
     # Saved state.
 
@@ -369,9 +381,8 @@ class Optimizer:
             self._scheduler.set_state_dict(schedule)
         for group in self._groups:
             self._make_slots(group, [param for param in group["params"] if param in loaded])
-        with context.mode.immediately(), using(recording=False):
-            for param, slot in self._slots.items():
-                slot.restore(loaded.get(param, {}))
+        for param, slot in self._slots.items():
+            slot.restore(loaded.get(param, {}))
 
     load_state_dict = set_state_dict
 

@@ -63,21 +63,27 @@ class Slot:
         self, param: Tensor, cohort: Cohort, index: int, moments: Mapping[str, float], master: bool
     ) -> None:
         self.param, self.cohort, self.index = param, cohort, index
-        self.first_moments = moments
+        self.type, self.first_moments = param._type, moments
         self.moments = {name: lasting(_filled_like, param, fill) for name, fill in moments.items()}
         self.master = None
         if master and param.dtype.is_half:
             self.master = lasting(astype, param, dtypes.float32)
 
+    def saved(self) -> dict[str, Tensor]:
+        """Return the present moments and powers, which later steps do not change."""
+        here = slice(self.index, self.index + 1)
+        powers = {name: vector[here] for name, vector in self.cohort.powers.items()}
+        return {name: snapshot(tensor) for name, tensor in (self.moments | powers).items()}
+
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         """Take on saved state; where there is none, go back to before the first step."""
-        for name, fill in self.first_moments.items():
-            value = saved[name] if saved else _filled_like(self.param, fill)
-            assign(self.moments[name], value)
-        for name, first in self.cohort.first_powers.items():
-            self.cohort.powers[name][self.index : self.index + 1] = saved.get(name, first)
-        if self.master is not None:
-            assign(self.master, saved.get(MASTER, astype(self.param, dtypes.float32)))
+        with context.mode.immediately(), using(recording=False):
+            for name, fill in self.first_moments.items():
+                assign(self.moments[name], saved[name] if saved else _filled_like(self.param, fill))
+            for name, first in self.cohort.first_powers.items():
+                self.cohort.powers[name][self.index : self.index + 1] = saved.get(name, first)
+            if self.master is not None:
+                assign(self.master, saved.get(MASTER, astype(self.param, dtypes.float32)))
 
 
 def entries(slots: Sequence[Slot], prefix: str) -> dict[str, Any]:
@@ -88,15 +94,12 @@ def entries(slots: Sequence[Slot], prefix: str) -> dict[str, Any]:
         if slot.master is not None:
             state.setdefault(MASTER, {})[stem] = snapshot(slot.master)
             stem += "_fp32_master_0"
-        here = slice(slot.index, slot.index + 1)
-        powers = {name: vector[here] for name, vector in slot.cohort.powers.items()}
-        for name, tensor in (slot.moments | powers).items():
+        for name, tensor in slot.saved().items():
             key = f"{stem}_{prefix}{name}_0"
             if key in state:
                 problem = f"two parameters are named {slot.param.name!r}"
                 raise op_error(ValueError, "state_dict", problem)
-            state[key] = snapshot(tensor)
-            state[key].name = key
+            state[key], tensor.name = tensor, key
     return state
 
 

@@ -15,7 +15,7 @@ from twinstep.framework import dtypes
 from twinstep.framework.context import context
 from twinstep.framework.dtypes import Array
 from twinstep.framework.ir import Program
-from twinstep.framework.tensor import Tensor, wrap
+from twinstep.framework.tensor import Size, Tensor, wrap
 from twinstep.framework.types import type_of
 from twinstep.serialization.unpickling import MAKERS, PlainUnpickler, StoredArray
 
@@ -45,6 +45,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return tuple, ((value.name, _stored(context.mode.read(value))),)
+        if isinstance(value, Size):
+            return list, (tuple(value),)
         if isinstance(value, Program) or hasattr(type(value), "named_sublayers"):
             raise ValueError(f"cannot save a {type(value).__name__}; save its state_dict()")
         if type(value) is np.ndarray and value.dtype.name == "bfloat16":

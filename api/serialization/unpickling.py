@@ -65,6 +65,7 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "builtins.complex": complex,
     "builtins.eval": _dense_tensor,
     "builtins.frozenset": frozenset,
+    "builtins.list": list,
     "builtins.set": set,
     "builtins.tuple": tuple,
     "collections.OrderedDict": collections.OrderedDict,

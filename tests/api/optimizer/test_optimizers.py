@@ -152,6 +152,45 @@ def test_a_parameter_that_sits_out_keeps_its_own_bias_correction():
         np.testing.assert_allclose(param.numpy(), textbook(adam, steps=steps), rtol=1e-11)
 
 
+def test_the_state_follows_a_change_of_dtype():
+    layer = nn.Layer()
+    layer.weight = parameter(dtype="float32")
+    opt = optimizer.Adam(RATE, parameters=layer.parameters())
+    train(opt, layer.weight, steps=2)
+    train(opt, layer.to(dtype="float64").weight, steps=2)
+    assert {value.dtype for value in opt.state_dict().values()} == {ts.float64}
+    np.testing.assert_allclose(layer.weight.numpy(), textbook(adam), rtol=1e-5)
+
+
+def test_only_linear_rules_take_complex_parameters():
+    param = nn.Parameter(np.complex64([1 + 2j]))
+    optimizer.Momentum(0.5, use_nesterov=np.False_).apply_gradients([(param, param.detach())])
+    assert param.tolist() == [0.5 + 1j]
+    with pytest.raises(TypeError, match="cannot train this dtype"):
+        optimizer.Adam().apply_gradients([(param, param.detach())])
+
+
+def test_eager_minimize_needs_backward_first():
+    param = parameter()
+    opt, loss = optimizer.SGD(RATE, [param]), loss_of(param)
+    with pytest.warns(UserWarning, match=r"call loss.backward"):
+        opt.minimize(loss)
+    loss.backward()
+    opt.minimize(loss)
+    np.testing.assert_allclose(param.numpy(), START - RATE * START**3)
+
+
+def test_a_traced_step_is_compiled_once_while_the_rate_changes():
+    param, schedule = parameter([1.0]), optimizer.lr.ExponentialDecay(1.0, 0.5)
+    opt, runs = optimizer.SGD(schedule, [param]), 6
+    step = ts.jit.to_static(lambda: opt.apply_gradients([(param, ts.ones_like(param))]))
+    for _ in range(runs):
+        step()
+        schedule.step()
+    assert param.item() == 1 - (2 - 0.5 ** (runs - 1))
+    assert f"{runs - 2} calls reused a trace" in str(step.explain())
+
+
 def test_groups_and_parameter_attributes_set_the_rate_and_the_decay():
     own = parameter(learning_rate=0.5, regularizer=ts.regularizer.L2Decay(2))
     train(optimizer.SGD(RATE, [own], weight_decay=9), own, steps=1)

@@ -31,6 +31,7 @@ def test_every_dtype_and_layout_comes_back(name, tmp_path):
 @pytest.mark.parametrize("protocol", [2, 3, 4])
 def test_nested_values_in_a_stream(protocol):
     plain = {"n": [1, (2.5, None)], "set": {b"", "é"}, "z": 1j, "best": np.float32(0.5)}
+    plain["shape"] = ts.ones([2, 3]).shape
     stream = io.BytesIO()
     ts.save({"w": [ts.ones([1])], "array": np.eye(2).T, **plain}, stream, protocol)
     ts.save(ts.to_tensor(7), stream, protocol)
