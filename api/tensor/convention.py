@@ -52,6 +52,13 @@ _ALIASES = {
     "indices_or_sections": ("num_or_indices",),
     "boundaries": ("sorted_sequence",),
     "B": ("y",),
+    "eps": ("epsilon",),
+    "target": ("label",),
+    "lambd": ("threshold",),
+    "return_indices": ("return_mask",),
+    "recurse": ("include_sublayers",),
+    "persistent": ("persistable",),
+    "modules": ("sublayers",),
 }
 _FOR_THE_FIRST = ("input", "tensors", "A")
 _PLACEMENT = ("device", "requires_grad", "pin_memory")
