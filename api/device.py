@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TypeAlias
 
 from twinstep.framework.context import Context, context
@@ -17,6 +18,7 @@ __all__ = [
     "CPUPlace",
     "CUDAPlace",
     "Place",
+    "cuda",
     "get_device",
     "is_compiled_with_cuda",
     "place_of",
@@ -81,12 +83,22 @@ def get_device() -> str:
     return context.device
 
 
+class cuda:
+    """Questions about NVIDIA GPUs."""
+
+    @staticmethod
+    def device_count() -> int:
+        """Return the number of GPUs that can be used."""
+        count = 0
+        with contextlib.suppress(ValueError):
+            while CUDAPlace(count):
+                count += 1
+        return count
+
+
 def is_compiled_with_cuda() -> bool:
     """Tell whether an NVIDIA GPU can be used."""
-    try:
-        return CUDAPlace().is_gpu_place()
-    except ValueError:
-        return False
+    return cuda.device_count() > 0
 
 
 def place_of(x: Tensor) -> Place:

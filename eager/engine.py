@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from twinstep.compiler import options
+from twinstep.compiler.single_op import compiled_kernel
 from twinstep.framework.buffers import holds_alone
 from twinstep.framework.devices.backend import to_host, type_of_value
 from twinstep.framework.dtypes import Array
@@ -36,16 +38,14 @@ class EagerMode(Mode):
         op = signature.op
         if Var in map(type, values):
             raise op_error(RuntimeError, op.name, _SYMBOLIC, *signature.inputs)
-        kernel = None
+        usual = options.changed() is None
+        kernel = (signature.quick_kernel if usual else None) or compiled_kernel(signature)
         if overwrite and op.in_place is not None:
-            kernel = functools.partial(op.in_place, **signature.attrs)
-        results = signature.run(values, kernel)
-        if (
-            op.builtin
-            and signature.device == CPU
-            and not (op.effectful or op.portable)
-        ):
-            signature.quick_kernel = signature.kernel
+            results = signature.run(values, functools.partial(op.in_place, **signature.attrs))
+        else:
+            results = signature.run(values, kernel)
+        if usual and op.builtin and signature.device == CPU and not (op.effectful or op.portable):
+            signature.quick_kernel = kernel or signature.kernel
         return results, list(map(type_of_value, results)) if op.dynamic else signature.outputs
 
     def constant(self, array: Array) -> Tensor:

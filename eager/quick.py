@@ -7,6 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
+from twinstep.compiler.options import changed
 from twinstep.eager.engine import EagerMode
 from twinstep.framework.context import context
 from twinstep.framework.registry import Op
@@ -51,7 +52,7 @@ class QuickEagerMode(EagerMode):
             signature = op.signatures[(*key, *attrs.items()) if attrs else key]
             kernel = signature.quick_kernel
             plain = signature.single or True not in needs or not context.recording
-            if kernel is not None and plain and not overwrite and context.autocast is None:
+            if kernel and plain and not (overwrite or context.autocast or changed()):
                 result = _quiet_copy().run(kernel, *values)
                 if not signature.single:
                     return tuple(map(wrap, map(np.asarray, result), signature.outputs))

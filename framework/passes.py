@@ -14,7 +14,14 @@ from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Instruction, Program, State
 from twinstep.framework.registry import Op
-from twinstep.framework.sizes import Bindings, Dim, bind_shape, shapes_differ, substitute, symbols_in
+from twinstep.framework.sizes import (
+    Bindings,
+    Dim,
+    bind_shape,
+    shapes_differ,
+    substitute,
+    symbols_in,
+)
 from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import TensorType
 from twinstep.framework.variable import Var

@@ -14,8 +14,9 @@ from twinstep.framework.operands import full
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import window as ops
 from twinstep.framework.ops.matmul import dot, swap_last
-from twinstep.framework.ops.shape import concat, reshape, slice_, transpose, update_slice
+from twinstep.framework.ops.shape import concat, reshape, slice_, sum_to, transpose, update_slice
 from twinstep.framework.ops.sliding import Slide, slid_shape
+from twinstep.framework.registry import OPS
 from twinstep.framework.sizes import Shape, derive, product
 from twinstep.framework.tensor import Tensor
 
@@ -61,7 +62,9 @@ def _total(terms: Iterable[Tensor]) -> Tensor:
 
 def _by_group(x: Tensor, groups: int) -> Tensor:
     *places, channels = x._type.shape
-    return transpose(reshape(x, shape=(product(places), groups, channels // groups)), perm=(1, 0, 2))
+    return transpose(
+        reshape(x, shape=(product(places), groups, channels // groups)), perm=(1, 0, 2)
+    )
 
 
 def _joined(grouped: Tensor, places: Shape) -> Tensor:
@@ -118,6 +121,7 @@ def _window_scatter(
     return _spread(terms, size, window, slide)
 
 
+OPS["sum_to"].fallback = sum_to  # by the time a device runs it, the sizes are known
 ops.conv.fallback = _conv
 ops.conv_input_grad.fallback = _conv_input_grad
 ops.conv_weight_grad.fallback = _conv_weight_grad

@@ -115,14 +115,19 @@ def data(
     name: str, shape: Sequence[Extent | None], dtype: DTypeLike | None = None, lod_level: int = 0
 ) -> Tensor:
     """Declare an input that is fed by `name`. A size of -1 or None may differ on each run."""
+    if lod_level:
+        raise op_error(NotImplementedError, "data", "lod_level is not supported")
+    return add_feed(name, declared_type(shape, dtype, "data"))
+
+
+def add_feed(name: str, type: TensorType) -> Tensor:
+    """Give the Program that is being built a named input."""
     mode = context.mode
     if not isinstance(mode, StaticMode):
         raise op_error(RuntimeError, "data", "call enable_static() or use program_guard first")
-    if lod_level:
-        raise op_error(NotImplementedError, "data", "lod_level is not supported")
     if not isinstance(name, str) or name in mode.program.feeds:
         raise op_error(ValueError, "data", f"{name!r} must be a string that no other input has")
-    tensor = mode.add_input(declared_type(shape, dtype, "data"))
+    tensor = mode.add_input(type)
     tensor.name = name
     mode.program.feeds[name] = tensor._data
     return tensor

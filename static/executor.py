@@ -36,7 +36,7 @@ class Executor:
     def run(
         self,
         program: Program | None = None,
-        feed: Mapping[str, Any] | None = None,
+        feed: Mapping[str, Any] | list[Any] | None = None,
         fetch_list: Sequence[Tensor | str] | Tensor | str | None = None,
         *,
         return_numpy: bool = True,
@@ -48,6 +48,7 @@ class Executor:
         run fails, the state stays as it was. Compiled code is kept whatever `use_program_cache` is.
         """
         program = default_main_program() if program is None else program
+        feed = feed[0] if isinstance(feed, list) and len(feed) == 1 else feed  # from a DataLoader
         feed = {} if feed is None else feed
         if not isinstance(program, Program) or not isinstance(feed, dict | Mapping):
             kinds = type(program).__name__, type(feed).__name__
@@ -98,6 +99,11 @@ def _fetch_key(program: Program, item: object) -> Var | str:
         raise op_error(
             TypeError, "Executor.run", f"cannot fetch {item!r}; give a variable or a name"
         )
+    return variable_of(program, item, "Executor.run")
+
+
+def variable_of(program: Program, item: Tensor, op: str) -> Var:
+    """Return the variable that holds a tensor's value when `program` ends."""
     if (state := program.state.get(id(item))) is not None:
         return state.final
     root = root_of(item)._data
@@ -108,7 +114,7 @@ def _fetch_key(program: Program, item: object) -> Var | str:
             return found
         var = Builder(program).own(item)._data  # a view that this Program must derive first
         return var
-    raise op_error(ValueError, "Executor.run", "a fetched variable is not in this Program", item)
+    raise op_error(ValueError, op, "a variable to fetch is not in this Program", item)
 
 
 def _named(program: Program, name: str) -> Var:

@@ -1,5 +1,5 @@
 """Tools for working beside other libraries."""
 
-from twinstep.utils import dlpack
+from twinstep.utils import dlpack, unique_name
 
-__all__ = ["dlpack"]
+__all__ = ["dlpack", "unique_name"]

@@ -51,6 +51,7 @@ class ArrayApiBackend(Backend):
             "reduce_min": self._extreme(xp.min, math.inf),
             "argmax": self._position(xp.argmax),
             "argmin": self._position(xp.argmin),
+            "argsort": lambda x, **attrs: xp.astype(xp.argsort(self._number(x), **attrs), xp.int64),
             "erf": lambda x: beyond_standard.erf(xp, x),
             "random_bits": lambda key, *, shape: beyond_standard.philox(xp, key, shape),
         }

@@ -10,6 +10,7 @@ import numpy as np
 
 from twinstep.framework.dtypes import Array, DType, float32
 from twinstep.framework.errors import op_error
+from twinstep.framework.sizes import Shape
 from twinstep.framework.types import CPU, TensorType, tensor_type
 
 ENTRY_POINTS = "twinstep.devices"
@@ -82,6 +83,11 @@ class DeviceArray:
 
     def __init__(self, array: Any, type: TensorType) -> None:
         self.array, self.type = array, type
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self.type.shape
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"a value on {self.type.device} is not copied to the host silently")

@@ -1,0 +1,1 @@
+"""Export to ONNX. Only the primitives need a translation, since composites are decomposed."""

@@ -1,0 +1,1 @@
+"""Programs on disk: a versioned JSON program beside safetensors weights."""
