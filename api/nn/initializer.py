@@ -11,9 +11,10 @@ import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.context import context, using
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
-from twinstep.framework.operands import TensorLike, as_array
+from twinstep.framework.operands import TensorLike, as_array, as_tensor
 from twinstep.framework.random import next_key
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.views import assign
@@ -50,8 +51,8 @@ class Initializer:
 
     def forward(self, param: Tensor, block: object = None) -> None:
         """Write the first values into `param`."""
-        values = as_array(self._values(param), param.dtype)
-        assign(param, context.mode.constant(values), type(self).__name__)
+        values = as_tensor(self._values(param), param.dtype)
+        assign(param, on_device(values, param._type.device), type(self).__name__)
 
     def _values(self, param: Tensor) -> Array:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")

@@ -12,12 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from twinstep.framework import dtypes
-from twinstep.framework.context import context
+from twinstep.framework.context import Context, context, using
+from twinstep.framework.devices.placement import on_device
 from twinstep.framework.dtypes import DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_array, as_shape
-from twinstep.framework.tensor import Tensor
-from twinstep.framework.types import tensor_type, type_of
+from twinstep.framework.tensor import Tensor, snapshot
+from twinstep.framework.types import tensor_type
+from twinstep.framework.views import rebind
 from twinstep.nn.initializer import Constant, Initializer, XavierUniform, global_initializers
 
 AttrLike: TypeAlias = Any
@@ -42,9 +44,12 @@ class Parameter(Tensor):
     is_distributed = False
 
     def __init__(self, data: TensorLike = None, requires_grad: bool = True) -> None:
+        device = data._type.device if isinstance(data, Tensor) else context.device
         with context.mode.immediately():
-            self._data = as_array([] if data is None else data)
-        self._type, self._view = type_of(self._data), None
+            array = as_array([] if data is None else data)
+        with using(mode=Context.mode):
+            value = on_device(context.mode.constant(array), device)
+        self._data, self._type, self._view = value._data, value._type, None
         self._node = self._leaf_node() if requires_grad and self.dtype.differentiable else None
         self._name = unique_name("_eager_param_base")
         self.optimize_attr = {"learning_rate": 1.0}
@@ -58,8 +63,11 @@ class Parameter(Tensor):
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
 
+    def _settings(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = {key: value for key, value in vars(self).items() if not key.startswith("_")}
+        settings = self._settings()
         with context.mode.immediately():
             return Parameter, (self.numpy(), self.trainable), settings | {"_name": self._name}
 
@@ -67,9 +75,8 @@ class Parameter(Tensor):
         vars(self).update(state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        _, arguments, settings = self.__reduce__()
-        twin = context.mode.create_state(lambda: Parameter(*arguments))
-        twin.__setstate__(copy.deepcopy(settings, memo))
+        twin = context.mode.create_state(lambda: Parameter(self, self.trainable))
+        twin.__setstate__(copy.deepcopy(self._settings(), memo))
         twin._name = unique_name(f"{self._name}_deepcopy")
         return twin
 
@@ -78,11 +85,11 @@ class Parameter(Tensor):
 
 
 def store(tensor: Tensor, value: Tensor) -> None:
-    """Make `tensor` hold the value of `value` contiguously, whatever its dtype and device."""
-    contiguous = value._data
-    if isinstance(contiguous, np.ndarray):
-        contiguous = np.require(contiguous, requirements=["C", "W"])
-    tensor._data, tensor._type, tensor._view = contiguous, value._type, None
+    """Make `tensor` hold `value`, whatever its dtype and device, and drop its gradient."""
+    with using(recording=False):
+        rebind(tensor, lambda _: snapshot(value), "to")
+    if isinstance(tensor._data, np.ndarray):  # contiguous, so that a step can update it in place
+        tensor._data = np.require(tensor._data, requirements=["C", "W"])
 
 
 @dataclasses.dataclass
@@ -148,12 +155,10 @@ def make_parameter(
     )
 
     def make() -> Parameter:
-        parameter = Parameter(np.zeros((), declared.dtype.numpy), attr.trainable)
+        parameter = Parameter(np.zeros(declared.shape, declared.dtype.numpy), attr.trainable)
         parameter.name = attr.name or unique_name(f"{owner}.{'b' if is_bias else 'w'}")
-        blank = np.zeros(declared.shape, declared.dtype.numpy)
-        store(parameter, context.mode.constant(blank))
         initializer(parameter)
-        store(parameter, parameter)
+        store(parameter, snapshot(parameter))
         parameter.optimize_attr["learning_rate"] = attr.learning_rate
         parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
         parameter.do_model_average = attr.do_model_average

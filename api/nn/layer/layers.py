@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import textwrap
 import warnings
@@ -57,9 +58,9 @@ class Layer(Members):
         super().__init__()
         self.training = True
         self._dtype = dtype
-        self._full_name = unique_name(
-            name_scope or _WORD_START.sub("_", type(self).__name__).lower()
-        )
+        self._name_scope = name_scope
+        if not isinstance(self, FunctionLayer):
+            self.full_name()
         self._forward_pre_hooks: dict[object, _Hook] = {}
         self._forward_post_hooks: dict[object, _Hook] = {}
         self._state_dict_hooks: dict[object, Callable[..., Any]] = {}
@@ -118,6 +119,11 @@ class Layer(Members):
     def register_state_dict_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Call `hook(state)` in `state_dict`; what it returns replaces the dict."""
         return _add_hook(self._state_dict_hooks, hook)
+
+    @functools.cached_property
+    def _full_name(self) -> str:
+        """A FunctionLayer is numbered only when asked, so that a traced function may make one."""
+        return unique_name(self._name_scope or _WORD_START.sub("_", type(self).__name__).lower())
 
     def full_name(self) -> str:
         """Return the unique name, such as `linear_0`, with which its parameters' names start."""
@@ -210,7 +216,7 @@ class Layer(Members):
             warnings.warn(f"set_state_dict: {problem}", stacklevel=2)
         with context.mode.immediately(), using(recording=False):
             # Everything is converted first, so that a bad entry changes nothing.
-            values = [as_tensor(value, tensor.dtype) for tensor, value in pairs]
+            values = [_converted(value, x.dtype, x._type.device) for x, value in pairs]
             for (tensor, _), value in zip(pairs, values, strict=True):
                 assign(tensor, value, "set_state_dict")
         return keys
@@ -310,12 +316,19 @@ class Layer(Members):
     half = float16
 
 
+def _converted(value: Any, dtype: DTypeLike | None, device: Any) -> Tensor:
+    typed = as_tensor(value, dtype)
+    return typed if device is None else to_device(typed, device)
+
+
 def _convert(tensor: Tensor, device: Any, dtype: DTypeLike | None) -> None:
+    """Change the dtype and device of a tensor and its gradient, in place."""
+
     def convert() -> Tensor:
-        for held in (tensor, tensor.grad):
-            if held is not None:
-                typed = as_tensor(held, dtype)
-                store(held, typed if device is None else to_device(typed, device))
+        value, grad = _converted(tensor, dtype, device), tensor.grad
+        if value is not tensor:
+            store(tensor, value)
+            tensor.grad = None if grad is None else _converted(grad, dtype, device)
         return tensor
 
     with using(recording=False):

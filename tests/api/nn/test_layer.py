@@ -166,3 +166,16 @@ def test_pytorch_keyword_names_are_accepted():
     np.testing.assert_allclose(norm(ts.to_tensor([[1.0, 3.0]])).numpy(), [[-0.5, 0.5]])
     assert nn.Sequential(norm).parameters(recurse=False) == []
     assert nn.functional.softmax(input=ts.ones([2, 1]), dim=0).tolist() == [[0.5], [0.5]]
+
+
+def test_parameters_are_made_loaded_and_copied_on_their_device():
+    state = Net().state_dict()
+    ts.device.set_device("strict")
+    try:
+        net = Net()
+    finally:
+        ts.device.set_device("cpu")
+    net.set_state_dict(state)
+    assert not any(p.place.is_cpu_place() for p in copy.deepcopy(net).parameters())
+    assert net.cpu().fc.weight.tolist() == state["fc.weight"].tolist()
+    assert net.fc.weight.place.is_cpu_place() and net.fc.weight.trainable
