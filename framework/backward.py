@@ -65,13 +65,13 @@ def walk(
     pending: dict[Node, Any] = {}
     found = {}
 
-    def deliver(node: Node | None, grad: Tensor | None) -> None:
-        if grad is not None and node is not None and node in useful:
-            pending[node] = add(pending[node], grad) if node in pending else grad
+    def deliver(nodes: Sequence[Any], grads: Sequence[Tensor | None]) -> None:
+        for at, node in enumerate(nodes):
+            if node in useful and (grad := grads[at]) is not None:
+                pending[node] = add(pending[node], grad) if node in pending else grad
 
     with using(recording=create_graph, autocast=None):
-        for seeded, seed in seeds:
-            deliver(seeded, seed)
+        deliver([node for node, _ in seeds], [seed for _, seed in seeds])
         for node in reversed(useful):
             if (grad := pending.pop(node, None)) is None:
                 continue
@@ -79,8 +79,8 @@ def walk(
                 grad = _run_hooks(node, grad)
             if node.sink is not None if targets is None else node in targets:
                 found[node] = grad
-            needs = [parent in useful for parent in node.parents]
-            if not any(needs):
+            needs = tuple(map(useful.__contains__, node.parents))
+            if True not in needs:
                 continue
             if isinstance(node, Port):
                 pending.setdefault(node.parents[0], {})[node.position] = grad  # type: ignore[arg-type]
@@ -92,8 +92,7 @@ def walk(
                 shares = _input_grads(node, node.signature, grad, needs)
                 if not retain:
                     node.inputs, node.outputs = None, ()
-            for parent, share in zip(node.parents, shares, strict=True):
-                deliver(parent, share)
+            deliver(node.parents, shares)
     return found
 
 
@@ -128,21 +127,21 @@ def _run_hooks(node: Node, grad: Tensor) -> Tensor:
     for hook in list((node.hooks or {}).values()):
         given = snapshot(grad)  # other nodes may share the handle, and a hook may write to it
         changed = hook(given)
-        grad = given if changed is None else _fit(changed, grad._type, "register_hook")
+        grad = given if changed is None else fit_gradient(changed, grad._type, "register_hook")
     return grad
 
 
 def _input_grads(
-    node: Node, signature: Signature, upstream: Any, needs: list[bool]
+    node: Node, signature: Signature, upstream: Any, needs: tuple[bool, ...]
 ) -> list[Tensor | None]:
     op = signature.op
     if node.inputs is None:
         problem = "its saved values were freed by an earlier backward pass; pass retain_graph=True"
         raise op_error(RuntimeError, op.name, problem, *signature.inputs)
-    inputs = [
-        None if value is None else wrap(value, type, parent)
-        for value, type, parent in zip(node.inputs, signature.inputs, node.parents, strict=True)
-    ]
+    inputs = list(node.inputs)
+    for at, value in enumerate(inputs):
+        if value is not None:
+            inputs[at] = wrap(value, signature.inputs[at], node.parents[at])
     out: Any = None
     if isinstance(node, Hub):
         upstream = tuple(
@@ -165,12 +164,12 @@ def _input_grads(
     if len(grads) != len(needs):
         problem = f"the gradient rule gave {len(grads)} gradients for {len(needs)} inputs"
         raise op_error(ValueError, op.name, problem, *signature.inputs)
-    return [
-        _fit(grad, type, op.name, op.broadcasts)
-        if need and grad is not None and type.dtype.differentiable
-        else None
-        for grad, type, need in zip(grads, signature.inputs, needs, strict=True)
-    ]
+    fitted: list[Tensor | None] = [None] * len(needs)
+    for at, type in enumerate(signature.inputs):
+        if needs[at] and (grad := grads[at]) is not None and type.dtype.differentiable:
+            exact = grad.__class__ is Tensor and grad._type is type
+            fitted[at] = grad if exact else fit_gradient(grad, type, op.name, op.broadcasts)
+    return fitted
 
 
 def _zero_grad(type: TensorType) -> Tensor | None:
@@ -178,7 +177,7 @@ def _zero_grad(type: TensorType) -> Tensor | None:
 
 
 def _through_rule(
-    signature: Signature, upstream: Any, inputs: list[Any], needs: list[bool]
+    signature: Signature, upstream: Any, inputs: list[Any], needs: tuple[bool, ...]
 ) -> Sequence[Tensor | None]:
     if signature.op.composite is None:
         problem = "it has neither a gradient rule nor a composite rule"
@@ -214,7 +213,7 @@ def pull_back(
     return [found.get(link) if link in targets else None for link in links]
 
 
-def _fit(grad: Tensor, type: TensorType, op: str, broadcast: bool = False) -> Tensor:
+def fit_gradient(grad: Tensor, type: TensorType, op: str, broadcast: bool = False) -> Tensor:
     """Give a gradient exactly its input's shape, dtype and device."""
     if not isinstance(grad, Tensor):
         raise op_error(TypeError, op, f"a gradient must be a Tensor, not {grad.__class__.__name__}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from twinstep.framework.tensor import Tensor
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from twinstep.framework.signature import Signature
 
 Rule: TypeAlias = Callable[..., Any]
+# The input that a function serves, the function, and the tensors it reads (`out` is -1).
+BoundRule: TypeAlias = tuple[int, Rule, list[tuple[str, int | slice]]]
 Rules: TypeAlias = "Rule | Sequence[Rule | None]"
 
 
@@ -61,29 +63,38 @@ class GradientRule:
             read.update(range(len(needs))[at] if isinstance(at, slice) else [at])
         return read, "out" in names
 
+    def bound(self, signature: Signature, needs: tuple[bool, ...]) -> list[BoundRule]:
+        """Return the functions to call for these gradients, with all but the tensors filled in."""
+        offered = {"needs": needs, "types": signature.inputs, **signature.attrs}
+        positions = {
+            name: at
+            for name, at in (self._positions | {"out": -1}).items()
+            if name not in offered and (isinstance(at, slice) or at < len(needs))
+        }
+        calls = []
+        for position, (rule, wanted) in enumerate(zip(self.rules, self._wanted, strict=True)):
+            if rule is not None and (self.joint or any(needs[position : position + 1])):
+                fixed = {name: offered[name] for name in wanted if name in offered}
+                fixed |= signature.attrs if "**" in wanted else {}
+                reads = [(name, positions[name]) for name in wanted if name in positions]
+                calls.append((position, partial(rule, **fixed) if fixed else rule, reads))
+        return calls
+
     def __call__(
         self,
         signature: Signature,
         upstream: Any,
         inputs: Sequence[Tensor | None],
         out: Any,
-        needs: Sequence[bool],
+        needs: tuple[bool, ...],
     ) -> Sequence[Tensor | None]:
         """Return a gradient, or None, for each input."""
-        offered = {"out": out, "needs": needs, "types": signature.inputs, **signature.attrs}
+        if (calls := signature.bound_rules.get(needs)) is None:
+            calls = signature.bound_rules[needs] = self.bound(signature, needs)
         grads: list[Any] = [None] * len(needs)
-        for position, rule in enumerate(self.rules[: len(needs)]):
-            if rule is None or not (self.joint or needs[position]):
-                continue
-            arguments = {}
-            for name in self._wanted[position]:
-                if name in offered:
-                    arguments[name] = offered[name]
-                elif name == "**":
-                    arguments.update(signature.attrs)
-                elif (at := self._positions.get(name)) is not None and (
-                    isinstance(at, slice) or at < len(inputs)
-                ):
-                    arguments[name] = inputs[at]
-            grads[position] = rule(upstream, **arguments)
-        return grads[0] if self.joint and isinstance(grads[0], tuple | list) else grads
+        for position, rule, reads in calls:
+            tensors = {}
+            for name, at in reads:
+                tensors[name] = out if at == -1 else inputs[at]
+            grads[position] = rule(upstream, **tensors)
+        return grads[0] if self.joint and isinstance(grads[0], (tuple, list)) else grads

@@ -20,11 +20,11 @@ from twinstep.framework.views import Step, apart_from, follow, view_of, write
 
 
 class _Selection(NamedTuple):
-    """`steps` lead to a view; then `index`, if any, picks along `axis`. The result has `shape`."""
+    """`steps` lead to a view; then `picks`, if any, index its `axis`. The result has `shape`."""
 
     steps: list[Step]
     shape: Shape
-    index: Tensor | None = None
+    picks: Tensor | None = None
     axis: int = 0
 
 
@@ -71,7 +71,7 @@ def _items(x: Tensor, key: Any) -> list[Any]:
         problem = "more than one Ellipsis" if len(gaps) > 1 else f"{used} indices for {x.ndim} axes"
         raise op_error(IndexError, "getitem", problem, x)
     at = gaps[0] if gaps else len(items)
-    items[at : at + 1] = [slice(None)] * (x.ndim - used) or [()]
+    items[at : at + 1] = [slice(None)] * (x.ndim - used) if used < x.ndim else [()]
     return items
 
 

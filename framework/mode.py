@@ -67,7 +67,7 @@ class Mode(ABC):
         """Note that `tensor` is about to be rebound, and tell whether its buffer may be reused."""
 
     def retyped(self, tensor: Tensor) -> None:
-        """Note that the handle standing for `tensor` has been given another shape or dtype."""
+        """Note that `tensor` is about to be given another shape or dtype."""
         if self.own(tensor) is not tensor:
             problem = "a tensor from outside a Program cannot change its shape or dtype in it"
             raise op_error(RuntimeError, "in-place", problem, tensor)

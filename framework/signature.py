@@ -18,6 +18,7 @@ from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import CPU, TensorType, tensor_type
 
 if TYPE_CHECKING:
+    from twinstep.framework.gradient_rule import BoundRule
     from twinstep.framework.registry import Op
 
 # NaN and infinity are ordinary results. NumPy keeps its error settings in a context variable,
@@ -59,6 +60,7 @@ class Signature:
         self.differentiable = any(out.dtype.differentiable for out in self.outputs)
         self.widens = not op.moves and any(operand.dtype.is_half for operand in inputs)
         self.saves = _Saves(op)
+        self.bound_rules: dict[tuple[bool, ...], list[BoundRule]] = {}
         self.quick_kernel: Callable[..., Any] | None = None  # eager's, once it has proved plain
 
     def blame(self, error: Exception) -> Exception:

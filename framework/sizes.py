@@ -204,7 +204,7 @@ def known(sizes: Iterable[object]) -> bool:
 
 def product(sizes: Iterable[Extent]) -> Extent:
     """Multiply sizes, known or not."""
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def differ(first: Extent, second: Extent) -> bool:

@@ -205,6 +205,7 @@ def _require_writable(own: Tensor, op: str) -> None:
 
 def rebind(target: Tensor, derive: Callable[[Tensor], Tensor], op: str) -> Tensor:
     """Make `target` stand for what `derive` makes of it, which may have another shape or dtype."""
+    context.mode.retyped(target)
     own = context.mode.own(target)
     _require_writable(own, op)
     former = snapshot(own)
@@ -222,7 +223,6 @@ def rebind(target: Tensor, derive: Callable[[Tensor], Tensor], op: str) -> Tenso
         own._node = own._leaf_node()
         if own._view is not None:
             own._view.linked = False
-    context.mode.retyped(target)
     return target
 
 
@@ -230,7 +230,7 @@ def _let_go(tensor: Tensor | None) -> None:
     """Drop the hold of a view, and of those it came from, on the base's buffer, until next used."""
     while tensor is not None and tensor._view is not None:
         tensor._data = tensor._view.seen = None
-        tensor = tensor._view.parent and tensor._view.parent()
+        tensor = None if tensor._view.parent is None else tensor._view.parent()
 
 
 def _through(steps: Sequence[Step], update: Update) -> Update:

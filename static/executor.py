@@ -112,8 +112,8 @@ def variable_of(program: Program, item: Tensor, op: str) -> Var:
         current = item._view is None or item._view.is_current()
         if current and (found := var if var.constant is not None else program.find(var)):
             return found
-        var = Builder(program).own(item)._data  # a view that this Program must derive first
-        return var
+        derived: Var = Builder(program).own(item)._data  # a view of something written since
+        return derived
     raise op_error(ValueError, op, "a variable to fetch is not in this Program", item)
 
 

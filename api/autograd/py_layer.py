@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from twinstep.framework.backward import _fit
+from twinstep.framework.backward import fit_gradient
 from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
 from twinstep.framework.tape import Region
@@ -105,7 +105,7 @@ class _Call(Region):
             problem = f"backward gave {len(grads)} gradients for {len(needs)} tensor inputs"
             raise op_error(ValueError, name, problem)
         return [
-            _fit(grad, type, name) if need and grad is not None else None
+            fit_gradient(grad, type, name) if need and grad is not None else None
             for grad, type, need in zip(grads, self.input_types, needs, strict=True)
         ]
 

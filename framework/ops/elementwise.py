@@ -65,13 +65,13 @@ sqrt = _unary("sqrt", "fc", np.sqrt, lambda g, out: g * 0.5 / out)
 tanh = _unary("tanh", "fc", np.tanh, lambda g, out: g * (1 - out * out))
 erf = _unary("erf", "f", _erf, lambda g, x: g * exp(-(x * x)) * (2 / math.sqrt(math.pi)))
 sin = _unary("sin", "fc", np.sin, lambda g, x: g * cos(x))
-cos = _unary("cos", "fc", np.cos, lambda g, x: -(g * sin(x)))
+cos: Op[Tensor] = _unary("cos", "fc", np.cos, lambda g, x: -(g * sin(x)))
 floor = _unary("floor", "f", np.floor, _flat)
 ceil = _unary("ceil", "f", np.ceil, _flat)
 round = _unary("round", "f", np.rint, _flat)
 neg = _unary("neg", "ifc", np.negative, lambda g: -g)
 abs = _unary("abs", "if", np.abs, lambda g, x: g * sign(x))
-sign = _unary("sign", "if", np.sign, _flat)
+sign: Op[Tensor] = _unary("sign", "if", np.sign, _flat)
 bitwise_not = _unary("bitwise_not", "bi", np.invert)
 
 
@@ -169,7 +169,7 @@ def convert(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
 
-cast = register_op(
+cast: Op[Tensor] = register_op(
     "cast",
     lambda x, *, dtype: x.like(dtype=dtype),
     convert,

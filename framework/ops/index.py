@@ -159,13 +159,13 @@ def _gather_grad(grad: Array, index: Array, *, shape: tuple[int, ...], axis: int
     return result
 
 
-gather_grad = register_op(
+gather_grad: Op[Tensor] = register_op(
     "gather_grad",
     _gather_grad_type,
     _gather_grad,
     [lambda g, index, axis: gather(g, index, axis=axis)],
 )
 
-flat_nonzero = register_op(
+flat_nonzero: Op[Tensor] = register_op(
     "flat_nonzero", lambda x: x.like([new_symbol()], dtypes.int64), np.flatnonzero, dynamic=True
 )

@@ -76,7 +76,8 @@ def _matmul_grad_type(
 ) -> TensorType:
     require_dtype("fc", grad, other)
     operand = grad.like(shape)
-    product = _matmul_type(*((operand, other) if of == "x" else (other, operand)), **flags)
+    x, y = (operand, other) if of == "x" else (other, operand)
+    product = _matmul_type(x, y, **flags)
     same_shape(product.shape, grad.shape, "the shapes of the product and its gradient")
     return operand
 

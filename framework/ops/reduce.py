@@ -56,7 +56,8 @@ def blocked_sum(x: Array, *, axes: Axes, keepdim: bool) -> Any:
                 x = np.concatenate([blocks.sum(axis + 1), rest.sum(axis, keepdims=True)], axis)
             if len(axes) > 1:
                 x = np.add.reduce(x, axis, keepdims=True)
-    return np.add.reduce(x, axes, x.dtype, keepdims=keepdim)
+    add: Any = np.add  # NumPy's stubs allow no `keepdims` that is not a literal
+    return add.reduce(x, axes, x.dtype, keepdims=keepdim)
 
 
 reduce_sum = register_op(

@@ -230,7 +230,7 @@ def _split(x: Array, *, sizes: tuple[int, ...], axis: int) -> list[Array]:
     return [x[(slice(None),) * axis + (slice(*pair),)] for pair in ends]
 
 
-split = register_op(
+split: Op[tuple[Tensor, ...]] = register_op(
     "split", _split_types, _split, lambda g, axis: concat(*g, axis=axis), moves=True
 )
 

@@ -50,7 +50,7 @@ class Graph:
 
     def constant(self, value: Any, dtype: DType | None = None, name: str | None = None) -> str:
         """Add an initializer."""
-        array: Array = np.asarray(value, dtype and dtype.numpy)
+        array: Array = np.asarray(value, None if dtype is None else dtype.numpy)
         name = name or self.fresh("constant")
         self.initializers.append(self.onnx.numpy_helper.from_array(array, name))
         return name

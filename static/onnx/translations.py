@@ -1,4 +1,4 @@
-"""Each primitive in ONNX operators. A translation takes the graph, the inputs and the attributes."""
+"""The primitives in ONNX operators. A translation takes the graph, inputs and attributes."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def translate(g: Graph, program: Program, inputs: Sequence[str]) -> list[str]:
     define(program.inputs, inputs)
     for call in program.instructions:
         operands, name = list(map(value, call.inputs)), call.op.name
-        result = NotImplemented
+        result: Any = NotImplemented
         if name in TRANSLATIONS and call.op.builtin:
             result = TRANSLATIONS[name](g, *operands, **call.attrs)
         if result is NotImplemented:

@@ -24,15 +24,15 @@ _DEFINE_OPS = ("fft", "linalg", "nn", "static.control_ops")  # modules that load
 
 def expect(value: Any, kind: type[T]) -> T:
     """Return `value` if it is exactly of this JSON type."""
-    if type(value) is not kind or (type(value) is int and abs(value) >= 2**63):
+    if (isinstance(value, int) and abs(value) >= 2**63) or type(value) is not kind:
         raise ValueError(f"expected {kind.__name__}, not {str(value)[:40]!r}")
     return value
 
 
 def _earlier(items: Sequence[T], number: Any) -> T:
-    if not 0 <= expect(number, int) < len(items):
+    if not 0 <= (position := expect(number, int)) < len(items):
         raise ValueError(f"number {number} is used before it is defined")
-    return items[number]
+    return items[position]
 
 
 class Decoder:

@@ -139,7 +139,7 @@ def _read_arrays(path: Path, digest: str, dtypes: dict[str, str]) -> dict[str, A
     if _digest(content) != digest:
         raise ValueError(f"{weights_path.name!r} is damaged: it does not match its digest")
     arrays = {}
-    for name, entry in safetensors.deserialize(content):
+    for name, entry in safetensors.deserialize(content):  # type: ignore[no-untyped-call]
         dtype = as_dtype(dtypes[name])
         shape = entry["shape"][:-1] if dtype.kind == "c" else entry["shape"]
         flat = np.frombuffer(entry["data"], np.uint8 if dtype.kind == "b" else dtype.numpy)

@@ -31,7 +31,7 @@ def _restore(weight: Weight) -> Tensor:
 
 
 class TranslatedLayer(Layer):
-    """A loaded model, with the state keys that it was saved with. It runs as it did in evaluation."""
+    """A loaded model, with its old state keys. It always runs as it did in evaluation."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

@@ -133,7 +133,7 @@ def test_gradients_cross_devices():
 
 def test_mistakes_with_devices_name_their_cause():
     there = ts.eye(2).to("strict")
-    with pytest.raises(ValueError, match="add: .* different devices, cpu and strict:0"):
+    with pytest.raises(ValueError, match=r"add: .* different devices, cpu and strict:0"):
         there + ts.eye(2)
     with pytest.raises(NotImplementedError, match="svd: strict:0 has no kernel"):
         ts.linalg.svd(there)

@@ -54,7 +54,8 @@ def test_a_loaded_model_gives_the_same_results_for_any_batch(saved):
 
 def test_it_loads_in_a_process_without_the_source(saved):
     model, prefix = saved
-    code = "import sys, twinstep as ts; print(ts.jit.load(sys.argv[1])(ts.ones([1, 4]))['logits'].tolist())"
+    code = "import sys, twinstep as ts; model = ts.jit.load(sys.argv[1])\n"
+    code += "print(model(ts.ones([1, 4]))['logits'].tolist())"
     output = subprocess.check_output([sys.executable, "-c", code, prefix], text=True)
     np.testing.assert_allclose(json.loads(output), model(ts.ones([1, 4]))["logits"], atol=1e-6)
 
@@ -123,7 +124,7 @@ def test_an_inference_model(tmp_path):
     assert feeds == ["x"]
     (actual,) = executor.run(program, {"x": X}, fetches)
     np.testing.assert_allclose(actual, X @ layer.weight.numpy() + layer.bias.numpy(), atol=1e-6)
-    with pytest.raises(ValueError, match="also need the inputs .'target'"):
+    with pytest.raises(ValueError, match=r"also need the inputs .'target'"):
         static.save_inference_model(tmp_path / "m", [x], [loss], executor, program=main)
 
 
