@@ -17,6 +17,7 @@ MOST_NODES = 128  # Larger kernels spill registers and compile slowly.
 LONGEST_ROW = 1 << 16  # Longer rows leave the cache between passes.
 LONGEST_LONE_ROW = 1 << 11  # When rows are few, threads must share each longer one.
 FEW_ROWS = 4
+_SMALL_SHARE = 8
 
 _FREE = frozenset({Kind.INPUT, Kind.CONSTANT, Kind.IOTA, Kind.EMPTY})
 _ALONE = frozenset({Kind.JOIN, Kind.RANDOM, Kind.HOST})
@@ -38,16 +39,16 @@ class Group:
     head: Node
     width: int = 0
     span: Span | None = None
-    rank: int = 0
+    rank: tuple[int, int] = (0, 0)
     needs: set["Group"] = field(default_factory=set)
     is_needed: bool = False
     can_fail: bool = False
     commits: bool = False
 
     @staticmethod
-    def of(node: Node, rank: int = 0) -> "Group":
+    def of(node: Node) -> "Group":
         """The group of one node."""
-        group = Group([node], node.trips, node_cuts(node), node, rank=rank)
+        group = Group([node], node.trips, node_cuts(node), node, rank=(node.position, 0))
         if folds_rows(node):
             group.width = node.trips // node.size
         else:
@@ -117,18 +118,17 @@ def _pull_producers(graph: Graph) -> dict[Node, Group]:
     for node in reversed(graph.nodes):
         if node.kind in _FREE:
             continue
-        own = group_of[node] = Group.of(node, node.position)
+        own = group_of[node] = Group.of(node)
         if node.kind in (Kind.MAP, Kind.TAKE) and users[node]:
             group = min((group_of[user] for user in users[node]), key=lambda group: group.rank)
             inside = [user for user in users[node] if group_of[user] is group]
-            # What others read too may do better as the epilogue of a contraction.
-            shared = group.head.kind is Kind.REDUCE and len(inside) < len(users[node])
+            is_shared = group.head.kind is Kind.REDUCE and len(inside) < len(users[node])
             if (
-                not shared
+                not _may_be_epilogue(node, is_shared)
                 and group.is_loop
                 and group.head.kind is not Kind.SCAN
                 and len(group.nodes) < MOST_NODES
-                and all(_streams(node, user) for user in inside)
+                and all(streams(node, user) for user in inside)
                 and can_nest(group.cuts | own.cuts)
             ):
                 group.nodes.append(node)
@@ -140,7 +140,17 @@ def _pull_producers(graph: Graph) -> dict[Node, Group]:
     return group_of
 
 
-def _streams(node: Node, user: Node) -> bool:
+def _may_be_epilogue(node: Node, is_shared: bool) -> bool:
+    """Whether `node` may do better with its producer: it is stored anyway, or sums products."""
+    full = [access.node for access in node.operands if access.is_identity]
+    if is_shared:
+        return bool(full)
+    is_sum = node.op == "add" and len(full) == 2
+    return is_sum and any(source.kind is Kind.CONTRACTION for source in full)
+
+
+def streams(node: Node, user: Node) -> bool:
+    """Whether each step of `user` reads only the same step of `node`."""
     reads = (access for access in _streamed_operands(user) if access.node is node)
     return node not in _whole_sources(user) and all(access.is_identity for access in reads)
 
@@ -154,6 +164,7 @@ class _Merger:
         self._replaces = replaces
         self._readers: defaultdict[Node, list[Group]] = defaultdict(list)
         self._failing: list[Group] = []
+        self._small = max((node.trips for node in group_of), default=0) // _SMALL_SHARE
 
     def place(self, group: Group) -> None:
         """Merge `group` into a placed group, or place it after them all."""
@@ -166,12 +177,16 @@ class _Merger:
                 partners.update(self._readers[node][-2:])
         self._order_commit(group)
         final = group
-        for partner in sorted(partners, key=lambda partner: -partner.rank):
+        for partner in sorted(partners, key=lambda partner: partner.rank, reverse=True):
             if self._merge(group, partner):
                 final = partner
                 break
         else:
             self.placed.append(group)
+            if group.trips <= self._small and not group.commits:
+                # Ranked as early as it can be, it stands between fewer groups that could merge.
+                latest = max((needed.rank[0] for needed in group.needs), default=-1)
+                group.rank = (latest, len(self.placed))
         for needed in final.needs:
             needed.is_needed = True
         for node in sources:
@@ -223,7 +238,7 @@ class _Merger:
             return (
                 group.trips == into.trips
                 and not (group.can_fail or group.commits)
-                and all(map(_suits_epilogue, group.nodes))
+                and all(map(suits_epilogue, group.nodes))
             )
         # State is overwritten only by a kernel of one pass that cannot fail.
         if (group.commits or into.commits) and any(g.can_fail or g.width for g in (group, into)):
@@ -251,7 +266,8 @@ class _Merger:
         return True
 
 
-def _suits_epilogue(node: Node) -> bool:
+def suits_epilogue(node: Node) -> bool:
+    """Whether a contraction can compute `node` on its finished tiles."""
     return node.kind in (Kind.MAP, Kind.WRITE) and all(
         access.node.kind is not Kind.IOTA for access in node.operands
     )
@@ -269,7 +285,7 @@ def _schedule(groups: Iterable[Group]) -> Iterator[Group]:
         for needed in group.needs:
             followers[needed].append(group)
 
-    def entry(group: Group) -> tuple[bool, int, Group]:
+    def entry(group: Group) -> tuple[bool, tuple[int, int], Group]:
         is_early = group.commits or group.trips <= 1 or group.head.kind is Kind.REDUCE
         return not is_early, group.rank, group
 

@@ -1,9 +1,9 @@
 """The compiler's thresholds, and the two ways in which tests and the checker change them."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Options(NamedTuple):
@@ -16,30 +16,33 @@ class Options(NamedTuple):
     eager_size: float = 1024  # From this many elements on, eager ops use compiled kernels.
 
 
-_current: ContextVar[Options | None] = ContextVar("twinstep compiler options", default=None)
+class _Setting(threading.local):
+    changed: Options | None = None
+
+
+setting = _Setting()  # Eager mode reads `changed` on every call, which is cheaper than `current`.
 _DEFAULT = Options()
-changed = _current.get  # Gives None under the default options, at the cost of one C call.
 
 
 def current() -> Options:
     """The options in force in this thread."""
-    return _current.get() or _DEFAULT
+    return setting.changed or _DEFAULT
 
 
 @contextmanager
-def _using(options: Options) -> Iterator[None]:
-    token = _current.set(options)
+def _changing(**changes: Any) -> Iterator[None]:
+    before, setting.changed = setting.changed, current()._replace(**changes)
     try:
         yield
     finally:
-        _current.reset(token)
+        setting.changed = before
 
 
 def stressed() -> AbstractContextManager[None]:
     """Force the thresholds low, so that small tensors are tiled, threaded and compiled."""
-    return _using(Options(stressed=True, thread_work=8, tile=16, row_tile=16, eager_size=0))
+    return _changing(stressed=True, thread_work=8, tile=16, row_tile=16, eager_size=0)
 
 
 def numpy_only() -> AbstractContextManager[None]:
     """Keep eager ops on their NumPy kernels, whatever their size."""
-    return _using(current()._replace(eager_size=float("inf")))
+    return _changing(eager_size=float("inf"))

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from twinstep.compiler import options
+from twinstep.compiler.contraction.rewrite import rewrite_contractions
 from twinstep.compiler.plan import Plan
 from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.interpreter import run_instruction
 from twinstep.framework.ir import Instruction, Program, Var
-from twinstep.framework.passes import bind, bound_attrs
+from twinstep.framework.passes import bound_attrs
 from twinstep.framework.sizes import Bindings, known, symbols_in
 from twinstep.framework.types import TensorType, type_of
 from twinstep.prim import decompose
@@ -57,12 +58,11 @@ class Runner:
 def _compile(
     program: Program, overwrite: Mapping[int, int], types: tuple[TensorType, ...], _: object = None
 ) -> "Plan | StagedPlan":
-    is_bound = all(var.type is given for var, given in zip(program.inputs, types, strict=True))
     with using(autocast=None):
-        primitives = decompose(program if is_bound else bind(program, types))
+        primitives = decompose(program, types)
     if any(map(_sizes_follow_data, primitives.instructions)):
         return StagedPlan(primitives, overwrite)
-    return Plan(program, primitives, overwrite)
+    return Plan(program, rewrite_contractions(primitives), overwrite)
 
 
 def _sizes_follow_data(call: Instruction) -> bool:
@@ -92,8 +92,6 @@ class _Stage:
                 for call in self.program.instructions
             ]
             program = _program(self.program.inputs, calls, self.program.outputs)
-            with using(autocast=None):
-                program = bind(program, types)
             plan = self._plans[key] = _compile(program, self._overwrite, types)
         return plan.run(arrays)
 

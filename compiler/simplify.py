@@ -32,7 +32,7 @@ def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
 
     If the inputs' `strides` are given instead, the outputs have their axes in any order.
     """
-    translator = _Translator()
+    translator = _Translator(program)
     builder, inputs = translator.builder, []
     for position, var in enumerate(program.inputs):
         shape = shape_of(var.type)
@@ -82,11 +82,25 @@ def _is_neutral(op: str, view: View) -> bool:
     return view.dtype.kind != "f" or (math.copysign(1, number) < 0) == (op == "add")
 
 
+def _laid_out_like_inputs(program: Program) -> set[Var]:
+    """The values that lead, element by element, to an output that may replace an input.
+
+    A gradient among them is best written in its parameter's layout at once.
+    """
+    types = {var.type for var in program.inputs}
+    found = {var for var in program.outputs if var.type in types}
+    for call in reversed(program.instructions):
+        if call.op.name in _ELEMENTWISE and call.outputs[0] in found:
+            found.update(var for var in call.inputs if var.type.size == call.outputs[0].type.size)
+    return found
+
+
 class _Translator:
     """Gives each variable a view. A method named after a primitive translates it."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
         self.builder = GraphBuilder()
+        self._like_inputs = _laid_out_like_inputs(program)
         self.values: dict[Var, View | Padded] = {}
 
     def view(self, var: Var) -> View:
@@ -128,6 +142,9 @@ class _Translator:
             return self._elementwise(call, views)
         if name in _FOLDS:
             return self._reduce(call, views[0])
+        if name == "transpose" and call.outputs[0] in self._like_inputs:
+            view = views[0].transpose(call.attrs["perm"])
+            return self.builder.copy(view) if view.node.kind is Kind.CONTRACTION else view
         if name in CONTRACTIONS:
             return self._contract(name, views, result, call.attrs)
         method: Callable[..., View | Padded] | None = getattr(self, f"_op_{name}", None)

@@ -11,6 +11,7 @@ from twinstep.compiler.launch import Launch
 from twinstep.compiler.loops.lower import lower_loops
 from twinstep.compiler.native.target import Target
 from twinstep.compiler.options import Options
+from twinstep.compiler.recompute import recompute_cheap_values
 
 
 class Steps(NamedTuple):
@@ -32,7 +33,7 @@ def lower_graph(
         for output, position in overwrite.items()
         if graph.outputs[output].size
     }
-    groups = fuse(graph, replaces)
+    groups = recompute_cheap_values(graph, fuse(graph, replaces))
     uses = _Uses(groups)
     results = {view.node.storage for view in graph.outputs}
     shared = {new: old for new, old in replaces.items() if uses.can_overwrite(old, new)}

@@ -38,7 +38,7 @@ class EagerMode(Mode):
         op = signature.op
         if Var in map(type, values):
             raise op_error(RuntimeError, op.name, _SYMBOLIC, *signature.inputs)
-        usual = options.changed() is None
+        usual = options.setting.changed is None
         kernel = (signature.quick_kernel if usual else None) or compiled_kernel(signature)
         if overwrite and op.in_place is not None:
             results = signature.run(values, functools.partial(op.in_place, **signature.attrs))

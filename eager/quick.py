@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from twinstep.compiler.options import changed
+from twinstep.compiler.options import setting
 from twinstep.eager.engine import EagerMode
 from twinstep.framework.context import context
 from twinstep.framework.registry import Op

@@ -96,6 +96,7 @@ class _StageEmitter:
         self._indices: dict[int, Value] = {}
         self._starts: dict[int, Value] = {}  # Per statement, its place at the inner loop's start.
         self._uniform: dict[int, Value] = {}  # Loads that the inner loop does not move, as scalars.
+        self._spares: dict[int, Value] = {}
         self._hoisted: dict[int, Value] = {}
         self._fresh: Value | None = None  # The lanes that the step before did not cover.
 
@@ -106,7 +107,8 @@ class _StageEmitter:
             if statement.op == "scalar":
                 bits = self._tile.read(statement.detail, storage_element(statement.dtype))
                 self._hoist(number, bits)
-        layouts = sorted({statement.place.layout for statement in body if statement.place})
+        places = [place for each in body for place in (each.place, _spare(each)) if place]
+        layouts = sorted({place.layout for place in places})
         self._nest(0, {layout: self._tile.origin(layout) for layout in layouts})
 
     def _hoist(self, number: int, stored: Value) -> None:
@@ -155,6 +157,8 @@ class _StageEmitter:
             if index in self._uniform:
                 start = f.offset(start, element, self._jump(statement, self._uniform[index]))
             self._starts[number] = start
+            if spare := _spare(statement):
+                self._spares[number] = self._start(statement, spare, offsets[spare.layout])
             stays = self._step(statement, self._inner) == 0
             if statement.op == "load" and stays and (index is None or index in self._uniform):
                 self._hoist(number, f.load(element, start))
@@ -174,13 +178,14 @@ class _StageEmitter:
                 repeated = f.splat(f.convert("trunc", f.sub(loop.index, position), "i32"), lanes)
                 self._fresh = f.compare(">=", constant_vector("i32", range(lanes)), repeated)
             running = dict(zip(carried, loop.carried, strict=True))
-            self._body(position, running)
+            self._body(loop.index, position, running)
             loop.carried = list(running.values())
         for number, total in zip(carried, loop.carried, strict=True):
             if stage.body[number].op == "fold":
                 self._finish_fold(number, total)
 
-    def _body(self, position: Value, running: dict[int, Value]) -> None:
+    def _body(self, count: Value, position: Value, running: dict[int, Value]) -> None:
+        """One step, after `count` elements; `position` is less if the step is moved back."""
         f, body, lanes = self._f, self._stage.body, self._stage.lanes
         values: list[Value] = []
         for number, statement in enumerate(body):
@@ -198,6 +203,14 @@ class _StageEmitter:
             elif statement.op == "fold" and number in running:
                 value = self._fold(statement, running[number], values[statement.args[0]])
                 running[number] = value
+            elif number in self._spares and isinstance(fold := statement.detail, Fold):
+                address = f.offset(self._spares[number], storage_element(statement.dtype), count)
+                spare, value = _Lanes([address], lanes), values[statement.args[0]]
+                value = self._fold_in(
+                    statement, fold, self._load(statement, spare), value, fold.axes
+                )
+                self._store(statement, spare, value)
+                self._store(statement, self._locate(number, position, values), value)
             else:
                 value = values[statement.args[0]]
                 if number in running:
@@ -310,6 +323,10 @@ class _StageEmitter:
 
 def _combine(f: Function, op: str, statement: Statement, a: Value, b: Value) -> Value:
     return arithmetic.compute(f, op, statement.dtype, statement.dtype, (a, b))
+
+
+def _spare(statement: Statement) -> Place | None:
+    return statement.detail.spare if isinstance(statement.detail, Fold) else None
 
 
 def _index_argument(statement: Statement) -> int | None:

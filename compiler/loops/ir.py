@@ -65,11 +65,16 @@ class Statement(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """A reduction over a tile's part of `axes`. A long float32 sum runs in float64."""
+    """A reduction over a tile's part of `axes`. A long float32 sum runs in float64.
+
+    Where ragged lanes hold separate totals, those run in `spare`, in which no two steps overlap:
+    a load that straddles two recent stores would stall.
+    """
 
     op: str
     axes: tuple[int, ...]
     is_long: bool = False
+    spare: Place | None = None
 
 
 class Stage(NamedTuple):

@@ -64,13 +64,6 @@ class Lowering:
         self._scratch_bytes = 0
         self._body: list[ir.Statement] = []
         self._values: dict[Hashable, int] = {}
-        pass_of = {node: one for one in tiling.passes for node in one.nodes}
-        self._crossing = {
-            access.node
-            for node in group.nodes
-            for access in node.operands
-            if pass_of.get(access.node, pass_of[node]) is not pass_of[node]
-        }
         sizes = zip(tiling.shape, tiling.blocks, tiling.counts, strict=True)
         axes = tuple(ir.Axis(*map(self._word, numbers)) for numbers in sizes)
         stages = tuple(map(self._stage, tiling.passes))
@@ -155,7 +148,7 @@ class Lowering:
                 self._keep(node, one, "store")
 
     def _keep(self, node: Node, one: Pass, op: str) -> None:
-        if node in self._stored or node in self._crossing:
+        if node in self._stored or node in self._tiling.crossing:
             place = self._home(node, one, one.loops)
             self._append(ir.Statement(op, node.dtype, (self._values[node],), place))
 
@@ -168,16 +161,22 @@ class Lowering:
 
     def _home(self, node: Node, one: Pass, axes: Shape) -> ir.Place:
         """Where `node`, which varies along `axes`, waits for later passes and later kernels."""
+        place = None if node in self._stored else self._scratch(node, one, axes)
+        self._places[node] = place or self._own_place(node)
+        return self._places[node]
+
+    def _scratch(self, node: Node, one: Pass, axes: Shape, padding: int = 0) -> ir.Place | None:
+        """Scratch memory for a tile's part of `axes`, in the order of the pass, if there is room."""
         tiling = self._tiling
         lengths = [tiling.longest(axis) if axis in axes else 1 for axis in range(len(tiling.shape))]
+        if padding:
+            lengths[axes[-1]] += -lengths[axes[-1]] % padding
         end = self._scratch_bytes + math.prod(lengths) * node.dtype.itemsize
-        if node in self._stored or end > _SCRATCH_SIZES[-1]:
-            place = self._own_place(node)
-        else:
-            layout = self._layout(dense_strides(lengths, one.loops), (0,) * len(lengths))
-            place = ir.Place(self._word(self._scratch_bytes), layout, in_scratch=True)
-            self._scratch_bytes = end + -end % 64
-        self._places[node] = place
+        if end > _SCRATCH_SIZES[-1]:
+            return None
+        layout = self._layout(dense_strides(lengths, one.loops), (0,) * len(lengths))
+        place = ir.Place(self._word(self._scratch_bytes), layout, in_scratch=True)
+        self._scratch_bytes = end + -end % 64
         return place
 
     def _fold(self, node: Node, args: tuple[int, ...], one: Pass) -> ir.Statement:
@@ -197,7 +196,12 @@ class Lowering:
             and inner in axes
             and tiling.blocks[inner] > LONGEST_CHAIN * one.lanes
         )
-        return ir.Statement("fold", node.dtype, args, place, ir.Fold(node.op, axes, is_long))
+        spare = None
+        if inner not in axes and tiling.shape[inner] % one.lanes:
+            kept = tuple(axis for axis in one.loops if axis not in axes)
+            spare = self._scratch(node, one, kept, one.lanes)
+        fold = ir.Fold(node.op, axes, is_long, spare)
+        return ir.Statement("fold", node.dtype, args, place, fold)
 
     def _partial_place(self, node: Node, axes: Shape, parts: int) -> ir.Place:
         """Memory with one result per block of the folded `axes`, which a later kernel folds."""

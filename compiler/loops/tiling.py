@@ -20,6 +20,7 @@ _NARROWEST = 4
 _MOST_PAIRED = 100  # A costlier body has too many live values to take two vectors at a time.
 LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
 _FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
+_CACHED_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
 _TRANSPOSED_BLOCK = 16  # A cache line of float32.
 
 
@@ -38,7 +39,10 @@ def cost(node: Node) -> int:
 
 
 class Tiling:
-    """The loop nest of a group, cut into `counts` blocks of `blocks` steps along each axis."""
+    """The loop nest of a group, cut into `counts` blocks of `blocks` steps along each axis.
+
+    The `crossing` nodes are computed in one of the `passes` and read in a later one.
+    """
 
     def __init__(self, group: Group, vector_bytes: int, options: Options) -> None:
         self._group = group
@@ -50,7 +54,13 @@ class Tiling:
         for one in self.passes:
             self._vectorise(one, vector_bytes)
 
-        inside = set(group.nodes)
+        inside = {node: one for one in self.passes for node in one.nodes}
+        self.crossing = {
+            access.node
+            for node, one in inside.items()
+            for access in node.operands
+            if inside.get(access.node, one) is not one
+        }
         streams = 1 + sum(
             access.node not in inside and access.node.size > 1
             for node in group.nodes
@@ -106,7 +116,7 @@ class Tiling:
             inner = max(reversed(loops), key=lambda axis: min(shape[axis], 4 * lanes))
         extent = shape[inner]
         if per_row:
-            lanes = lanes if extent >= lanes and self._group.width <= 1024 else 1
+            lanes = lanes if extent >= lanes and self._group.width <= 256 else 1
         elif inner == loops[-1] and total <= _MOST_PAIRED and self._is_contiguous(one, inner):
             # Two vectors at a time hide the latency of folds and polynomials.
             lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
@@ -145,8 +155,12 @@ class Tiling:
             others = math.prod(blocks[other] for other in among if other != axis)
             return max(blocks[axis], min(shape[axis], product // others))
 
+        rows = _FOLDED_ROWS
+        if self.crossing:
+            row_bytes = sum(node.nbytes for node in self.crossing) * self._group.width
+            rows = min(rows, max(4, _CACHED_BYTES * self._group.trips // row_bytes))
         for axis in reversed(folded):
-            blocks[axis] = grow(axis, folded, _FOLDED_ROWS)
+            blocks[axis] = grow(axis, folded, rows)
         chain = LONGEST_CHAIN * max((lanes[axis] for axis in folded), default=1)
         for axis in reversed(axes):
             block = grow(axis, tuple(axes), goal)
