@@ -52,7 +52,7 @@ class QuickEagerMode(EagerMode):
             signature = op.signatures[(*key, *attrs.items()) if attrs else key]
             kernel = signature.quick_kernel
             plain = signature.single or True not in needs or not context.recording
-            if kernel and plain and not (overwrite or context.autocast or changed()):
+            if kernel and plain and not (overwrite or context.autocast or setting.changed):
                 result = _quiet_copy().run(kernel, *values)
                 if not signature.single:
                     return tuple(map(wrap, map(np.asarray, result), signature.outputs))
