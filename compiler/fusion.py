@@ -171,13 +171,16 @@ class _Merger:
         sources = dict.fromkeys(source for node in group.nodes for source in node.sources())
         group.needs = {self._group_of[node] for node in sources if node in self._group_of}
         group.needs.discard(group)
-        partners = set(group.needs)
-        for node in sources:
-            if node.size == group.trips and node.size > 1:
-                partners.update(self._readers[node][-2:])
+        siblings = {
+            reader
+            for node in sources
+            if node.size == group.trips > 1
+            for reader in self._readers[node][-2:]
+        }
+        partners = _latest_first(group.needs) + _latest_first(siblings - group.needs)
         self._order_commit(group)
         final = group
-        for partner in sorted(partners, key=lambda partner: partner.rank, reverse=True):
+        for partner in partners:
             if self._merge(group, partner):
                 final = partner
                 break
@@ -264,6 +267,10 @@ class _Merger:
             if not (access.repeats_rows(width) if per_row else access.is_identity):
                 return False
         return True
+
+
+def _latest_first(groups: set[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: group.rank, reverse=True)
 
 
 def suits_epilogue(node: Node) -> bool:

@@ -90,7 +90,7 @@ def _laid_out_like_inputs(program: Program) -> set[Var]:
     types = {var.type for var in program.inputs}
     found = {var for var in program.outputs if var.type in types}
     for call in reversed(program.instructions):
-        if call.op.name in _ELEMENTWISE and call.outputs[0] in found:
+        if (call.op.name in _ELEMENTWISE or call.op.name == "reshape") and call.outputs[0] in found:
             found.update(var for var in call.inputs if var.type.size == call.outputs[0].type.size)
     return found
 
