@@ -14,11 +14,12 @@ from twinstep.framework.ops.shape import concat, reshape, split
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
 from twinstep.nn.clip import clip_grad_norm_, clip_grad_value_
-from twinstep.nn.functional.common import at_least, normalize, p_norm
+from twinstep.nn.functional.common import at_least, normalize
 from twinstep.nn.functional.norm import as_matrix, power_iteration
 from twinstep.nn.initializer import Assign, Normal
 from twinstep.nn.layer.common import Linear
 from twinstep.nn.layer.layers import Layer
+from twinstep.tensor.norms import vector_norm
 
 __all__ = [
     "clip_grad_norm_",
@@ -68,9 +69,9 @@ class _Reparametrisation:
 class _WeightNorm(_Reparametrisation):
     def length(self, direction: Tensor) -> Tensor:
         if self.dim is None:
-            return p_norm(direction, 2, None, False)
+            return vector_norm(direction, 2, None, False)
         columns = reshape(direction, shape=(*direction._type.shape, 1))  # for a vector's sake
-        return p_norm(columns, 2, other_axes(columns.ndim, self.dim), False)
+        return vector_norm(columns, 2, other_axes(columns.ndim, self.dim), False)
 
     def weight(self, layer: Layer, update: bool) -> Tensor:
         direction: Tensor = getattr(layer, f"{self.name}_v")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from twinstep.framework import dtypes
 from twinstep.framework.arithmetic import promote, where
 from twinstep.framework.context import using
@@ -13,12 +11,13 @@ from twinstep.framework.operands import as_axes, as_size, as_tensor, astype, flo
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import linear as ops
 from twinstep.framework.ops.index import check_index, gather, scatter_add
-from twinstep.framework.ops.reduce import max_, min_, reduce_sum
+from twinstep.framework.ops.reduce import reduce_sum
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.framework.views import assign
 from twinstep.nn.functional.options import require_rank
 from twinstep.tensor.convention import conventional
+from twinstep.tensor.norms import vector_norm
 
 __all__ = [
     "bilinear", "cosine_similarity", "embedding", "label_smooth", "linear", "normalize", "one_hot",
@@ -80,7 +79,7 @@ def embedding(
         uses = scatter_add(full((rows, 1), 0, dtypes.int64), ids, ones, axis=0)
     if max_norm:
         with using(recording=False):
-            length = p_norm(weight, norm_type, 1, True)
+            length = vector_norm(weight, norm_type, 1, True)
             shrunk = weight * (max_norm / (length + 1e-7))
             assign(weight, where((uses > 0) & (length > max_norm), shrunk, weight), "embedding")
     result = gather(weight, ids, axis=0)
@@ -126,19 +125,6 @@ def label_smooth(
     return label * (1 - epsilon) + prior * epsilon
 
 
-def p_norm(x: Tensor, p: float, axis: object, keepdim: bool) -> Tensor:
-    """Return the vector p-norm over `axis`. Its gradient at zero is zero."""
-    x = floating(x)
-    axes = as_axes(axis, x, "norm")
-    if math.isinf(p):
-        return (max_ if p > 0 else min_)(ew.abs(x), axes=axes, keepdim=keepdim)
-    if p == 0:
-        return reduce_sum(astype(x != 0, x.dtype), axes=axes, keepdim=keepdim)
-    wide = astype(x, dtypes.common_dtype(x.dtype, dtypes.float32))
-    total = reduce_sum(wide * wide if p == 2 else ew.abs(wide) ** p, axes=axes, keepdim=keepdim)
-    return astype(ew.masked(total != 0, where(total != 0, total, 1) ** (1 / p)), x.dtype)
-
-
 def at_least(x: Tensor, low: float) -> Tensor:
     """Return `max(x, low)`, with the whole gradient at the bound."""
     return where(x < low, low, x)
@@ -155,7 +141,7 @@ def normalize(
 ) -> Tensor:
     """Divide `x` by its p-norm along `axis`, or by `epsilon` if that is larger."""
     x = floating(x)
-    return x / at_least(p_norm(x, p, axis, True), epsilon)
+    return x / at_least(vector_norm(x, p, axis, True), epsilon)
 
 
 @conventional
@@ -163,7 +149,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     """Return the cosine of the angle between vectors along `axis`; the inputs broadcast."""
     x1, x2 = promote(floating(x1), floating(x2), "cosine_similarity")
     products = x1 * x2
-    lengths = [p_norm(x.expand_as(products), 2, axis, False) for x in (x1, x2)]
+    lengths = [vector_norm(x.expand_as(products), 2, axis, False) for x in (x1, x2)]
     total = reduce_sum(products, axes=as_axes(axis, products, "cosine_similarity"), keepdim=False)
     return total / at_least(lengths[0] * lengths[1], eps)
 
@@ -178,4 +164,4 @@ def pairwise_distance(
     name: str | None = None,
 ) -> Tensor:
     """Return the p-norm of `x - y + epsilon` along the last axis."""
-    return p_norm(floating(x) - y + epsilon, p, -1, keepdim)
+    return vector_norm(floating(x) - y + epsilon, p, -1, keepdim)

@@ -317,7 +317,8 @@ class Layer(Members):
 
 
 def _converted(value: Any, dtype: DTypeLike | None, device: Any) -> Tensor:
-    typed = as_tensor(value, dtype)
+    # An array first keeps its own dtype, since uint16 holds the bits of bfloat16.
+    typed = as_tensor(as_tensor(value) if isinstance(value, np.ndarray) else value, dtype)
     return typed if device is None else to_device(typed, device)
 
 
@@ -352,9 +353,8 @@ class FunctionLayer(Layer):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """Apply the function."""
-        for option, attribute in self._attributes:
-            kwargs[option] = getattr(self, attribute)
-        return self._function(*inputs, **kwargs)
+        options = {option: getattr(self, name) for option, name in self._attributes}
+        return self._function(*inputs, **kwargs, **options)
 
     def extra_repr(self) -> str:
         """Show the options."""

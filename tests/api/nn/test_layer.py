@@ -179,3 +179,20 @@ def test_parameters_are_made_loaded_and_copied_on_their_device():
     assert not any(p.place.is_cpu_place() for p in copy.deepcopy(net).parameters())
     assert net.cpu().fc.weight.tolist() == state["fc.weight"].tolist()
     assert net.fc.weight.place.is_cpu_place() and net.fc.weight.trainable
+
+
+def test_bfloat16_bits_load_as_their_values():
+    layer = nn.Linear(1, 1, bias_attr=False)
+    layer.set_state_dict({"weight": np.array([[0x3FC0]], np.uint16)})
+    assert layer.weight.item() == 1.5
+
+
+def test_an_option_of_the_layer_is_refused_in_a_call():
+    with pytest.raises(TypeError, match="reduction"):
+        nn.MSELoss()(ts.ones([2]), ts.ones([2]), reduction="sum")
+
+
+def test_a_traced_function_that_makes_a_loss_layer_is_reused():
+    step = ts.jit.to_static(lambda x: nn.MSELoss()(nn.ReLU()(x), x * 0))
+    assert [step(ts.to_tensor([value, -1.0])).item() for value in (2.0, 4.0)] == [2, 8]
+    assert "each call" not in str(step.explain())

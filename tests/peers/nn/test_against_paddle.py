@@ -46,13 +46,16 @@ class Case:
         layer, _, self.call = text.rpartition(" => ")
         self.layer = self.names["m"] = eval(layer, self.names) if layer else module.nn.Layer()
 
+    def forward(self, tensors):
+        return flatten(eval(self.call, self.names | tensors))
+
     def __call__(self, tensors):
         """Return the outputs, then the gradients of a random projection of them."""
         module, rng = self.names["P"], np.random.default_rng(1)
         tracked = [x for x in tensors.values() if "float" in str(x.dtype)]
         for x in tracked:
             x.stop_gradient = False
-        outputs = flatten(eval(self.call, self.names | tensors))
+        outputs = self.forward(tensors)
         tracked += [x for x in self.layer.parameters() if x.trainable]
         self.shapes = getattr(self, "shapes", None) or [list(out.shape) for out in outputs]
         loss = sum(
@@ -85,7 +88,7 @@ def in_program(case, inputs, lane):
     return ts.static.Executor(compiled=lane == "compiled").run(program, inputs, fetches)
 
 
-@pytest.mark.parametrize("lane", ["eager", "unbound", "compiled"])
+@pytest.mark.parametrize("lane", ["eager", "traced", "unbound", "compiled"])
 @pytest.mark.parametrize("text", CASES)
 def test_case(text, lane):
     warnings.filterwarnings("ignore", "When training")
@@ -100,7 +103,12 @@ def test_case(text, lane):
 
     expected = [x.numpy() for x in theirs({k: paddle.to_tensor(v) for k, v in inputs.items()})]
     ours.shapes = theirs.shapes
-    if lane == "eager":
+    if lane == "traced":
+        names = ", ".join(inputs)
+        function = eval(f"lambda {names}: ({ours.call})", ours.names)
+        traced = ts.jit.to_static(function, full_graph=True)
+        ours.forward = lambda tensors: flatten(traced(*tensors.values()))
+    if lane in ("eager", "traced"):
         results = [x.numpy() for x in ours({k: ts.to_tensor(v) for k, v in inputs.items()})]
     else:
         results = in_program(ours, inputs, lane)

@@ -14,7 +14,7 @@ from twinstep.check.run_script import paddle_alias
 
 SOURCE = pathlib.Path(paddle.vision.__file__).parent
 NAMES = ["LeNet", *(name for name in paddle.vision.models.__all__ if name.islower())]
-# The others pool adaptively, and so take small images.
+# The others pool adaptively, and so take small images, with 8 values a channel in the last norm.
 SHAPES = {
     "LeNet": (2, 1, 28, 28),
     "alexnet": (1, 3, 224, 224),
@@ -68,7 +68,7 @@ def test_outputs_gradients_and_statistics(zoo, name):
     theirs, ours = build(paddle, paddle.vision.models, name), build(ts, zoo, name)
     state = {key: value.numpy() for key, value in theirs.state_dict().items()}
     assert list(ours.state_dict()) == list(state)
-    images = np.random.default_rng(0).normal(size=SHAPES.get(name, (2, 3, 48, 48)))
+    images = np.random.default_rng(0).normal(size=SHAPES.get(name, (2, 3, 64, 64)))
     expected = results(paddle, theirs, theirs, images)
     for call in (ours, ts.jit.to_static(ours.forward, full_graph=True)):
         ours.load_state_dict(state)
@@ -77,4 +77,4 @@ def test_outputs_gradients_and_statistics(zoo, name):
             value = expected[key].numpy()
             assert result.shape == value.shape
             # Paddle holds epsilon, momentum and slopes in float32.
-            assert np.abs(result.numpy() - value).max() <= 1e-4 * np.abs(value).max() + 1e-8, key
+            assert np.abs(result.numpy() - value).max() <= 1e-5 * np.abs(value).max() + 1e-8, key
