@@ -44,6 +44,9 @@ class using:
     __enter__ = __exit__ = _swap
 
 
+_API = tuple(f"twinstep.{part}" for part in ("tensor", "nn.functional", "linalg", "fft"))
+
+
 def _is_own(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("twinstep", "contextlib")
 
@@ -56,10 +59,22 @@ def own_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+class Line(str):
+    """The user's `file:line`, with the name of the public function that was called there."""
+
+    called = ""
+
+
 def user_line() -> str:
     """Return `file:line` of the user's code that led here, or of the op being replayed."""
     if context.line is not None:
         return context.line
-    *_, outermost = own_frames()
-    frame = outermost.f_back
-    return "<unknown>" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    called = ""
+    for frame in own_frames():
+        name = frame.f_code.co_qualname
+        if name.isidentifier() and name[0] != "_" and frame.f_globals["__name__"].startswith(_API):
+            called = name
+    user = frame.f_back
+    line = Line("<unknown>" if user is None else f"{user.f_code.co_filename}:{user.f_lineno}")
+    line.called = called
+    return line

@@ -19,7 +19,7 @@ from twinstep.framework.variable import Var
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import Parameter
 from twinstep.prim.decomposition import decompose
-from twinstep.static.control_ops import stop_gradient
+from twinstep.static.marking import stop_gradient
 from twinstep.static.tracing.export import export
 
 Role = Literal["trainable", "frozen", "buffer", "random"]
