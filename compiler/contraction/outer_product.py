@@ -1,5 +1,6 @@
 """The main strip kernel: register tiles of broadcast left elements times right vectors."""
 
+from twinstep.compiler.contraction.lookahead import advance
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -27,6 +28,8 @@ def outer_product_ir(registers: Registers) -> str:
                 for width in _widths(registers, height):
                     stop = round_down(fn, vectors, width)
                     with fn.loop(done, stop, width) as across:
+                        if (height, width) == (TILE_ROWS, registers.panel_vectors):
+                            advance(fn, strip.lookahead)
                         totals = _tile(fn, registers, strip, starts[:height], across.index, width)
                         places = [
                             fn.offset(

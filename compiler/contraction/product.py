@@ -19,6 +19,7 @@ from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
 from twinstep.compiler.contraction.inner_product import columns_at_once, inner_product_ir
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
+from twinstep.compiler.contraction.lookahead import NO_LOOKAHEAD
 from twinstep.compiler.contraction.outer_product import outer_product_ir
 from twinstep.compiler.contraction.packing import (
     PACKED_DEPTH,
@@ -26,16 +27,28 @@ from twinstep.compiler.contraction.packing import (
     left_packing_ir,
     right_packing_ir,
 )
-from twinstep.compiler.contraction.schedule import Extents, ceil_div, count_spans, plan_blocks
-from twinstep.compiler.contraction.strip import Registers
+from twinstep.compiler.contraction.schedule import (
+    Extents,
+    Limits,
+    ceil_div,
+    count_spans,
+    lookahead_words,
+    plan_blocks,
+)
+from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.target import Target
 
 _ALL_COLUMNS = -1
+_WHOLE_DEPTH = 1 << 62
 _FEW_ROWS = 8
-_IN_PLACE_ROWS = 48
-_IN_PLACE_DEPTH = 64
-_PAGE_BYTES = 4096
+# Up to this many rows, packing the right operand costs more than it saves.
+_IN_PLACE_ROWS = 16
+# Up to this many, fetching it takes a good part of the time, so blocks are small and fetched ahead.
+_STREAMING_ROWS = 96
+_STREAMING_DEPTH = 96
+_STREAMING_BYTES = 1024
+_SHALLOW_DEPTH = 64
 # Steps of a multiple of this reach only a few sets of the level 1 cache.
 CLASHING_BYTES = 512
 
@@ -85,12 +98,16 @@ class _Method(NamedTuple):
 
     strip: Kernel
     steps: Steps[int]
-    most_depth: int
-    cost: int = 1
+    limits: Limits
     pack: Word = 0
     labels: Word = 0
     delegate: Word = 0
-    strip_rows: int | None = None
+    looks_ahead: bool = False
+
+    def limited(self, **limits: int) -> "_Method":
+        """The same method with some limits lowered."""
+        lowered = {name: min(most, getattr(self.limits, name)) for name, most in limits.items()}
+        return self._replace(limits=self.limits._replace(**lowered))
 
 
 def map_operands(epilogue: Epilogue, view: Callable[[Operand], Operand]) -> Epilogue:
@@ -107,9 +124,10 @@ def _for_transposed_left(
     step = depth.strides[-1] * ELEMENT_BYTES[registers.element]
     if step % CLASHING_BYTES == 0 and columns > 2 * registers.panel:
         packer = shared_kernel(left_packing_ir, registers.element)
-        return method._replace(strip=packer, delegate=method.strip, strip_rows=PACKED_ROWS)
+        limits = method.limits._replace(strip_rows=PACKED_ROWS)
+        return method._replace(strip=packer, delegate=method.strip, limits=limits)
     blocks = 2 if step % (CLASHING_BYTES // 2) else 1
-    return method._replace(most_depth=min(method.most_depth, blocks * _IN_PLACE_DEPTH))
+    return method.limited(depth=blocks * _SHALLOW_DEPTH)
 
 
 class Planner:
@@ -143,21 +161,23 @@ class Planner:
         if along_depth and rows <= _FEW_ROWS:
             steps = Steps(0, 1, column.stride, column.stride, _ALL_COLUMNS)
             strip = shared_kernel(inner_product_ir, registers)
-            return self._run(product, _Method(strip, steps, 4 * LONGEST_BLOCK, cost=2))
+            return self._run(product, _Method(strip, steps, Limits(4 * LONGEST_BLOCK, cost=2)))
 
         transposed = column.stride != 1
         cached = self._stays_in_cache(depth, itemsize)
-        # Few rows do not repay packing, unless all of the operand's rows share one cache set.
-        few_rows = _IN_PLACE_ROWS if depth.stride * itemsize % _PAGE_BYTES else 2 * _FEW_ROWS
-        in_place = not transposed and (rows <= few_rows or cached)
+        in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
         mask = -registers.panel if in_place else 0
         method = _Method(
             shared_kernel(outer_product_ir, registers),
             Steps(0, depth.stride, column.stride, registers.panel, mask),
-            most_depth=_IN_PLACE_DEPTH if in_place and not cached else PACKED_DEPTH,
-            cost=3 if rows < 3 else 1,
+            Limits(PACKED_DEPTH, cost=3 if rows < 3 else 1),
             pack=shared_kernel(right_packing_ir, registers, transposed),
         )
+        if not (transposed or cached) and rows <= _STREAMING_ROWS:
+            depth_limit = _SHALLOW_DEPTH if in_place else _STREAMING_DEPTH
+            method = method.limited(depth=depth_limit)._replace(looks_ahead=True)
+            if rows >= TILE_ROWS:
+                method = method.limited(columns=_STREAMING_BYTES // itemsize)
         if left_rows.strides[-1:] == (1,) and not self._stays_in_cache(left_depth, itemsize):
             method = _for_transposed_left(method, left_depth, registers, columns)
         return self._run(product, method)
@@ -172,13 +192,12 @@ class Planner:
         method = _Method(
             shared_kernel(channelwise_ir, registers, reduction),
             Steps(1, depth.stride or 0, column.stride or 0, 0, _ALL_COLUMNS),
-            most_depth=256,
-            cost=4,
+            Limits(_WHOLE_DEPTH if "max" in reduction else 256, cost=4),
             labels=address_of(labels) if labels else 0,
         )
         if reduction in ("max", "argmax"):
             element = index_element(registers.element) if reduction == "argmax" else None
-            return self._drive(product, method._replace(most_depth=1 << 62), 1, element)
+            return self._drive(product, method, 1, element)
         return self._run(product, method)
 
     def _stays_in_cache(self, axes: Axes, itemsize: int) -> bool:
@@ -200,7 +219,7 @@ class Planner:
         """Run a sum whole, or in spans whose partial results a second call adds up."""
         element, extents = product.left.element, product.extents
         if self.stressed:
-            method = method._replace(most_depth=min(method.most_depth, 7))
+            method = method.limited(depth=7)
         registers = Registers.of(element, self.target)
         spans = count_spans(extents, registers, self.stressed)
         if spans == 1:
@@ -216,7 +235,7 @@ class Planner:
         terms = permuted(partials, [*range(1, len(shape)), 0, len(shape)])
         unread = partials._replace(shape=(spans, shape[-1]), strides=(0, 0))
         strip = shared_kernel(channelwise_ir, registers, "sum")
-        method = _Method(strip, Steps(1, 0, 0, 0, _ALL_COLUMNS), spans, cost=4)
+        method = _Method(strip, Steps(1, 0, 0, 0, _ALL_COLUMNS), Limits(spans, cost=4))
         return self._drive(Product(terms, unread, product.epilogue, 0, column), method, 1)
 
     def _drive(
@@ -228,15 +247,7 @@ class Planner:
         placement: Placement | None = None,
     ) -> None:
         registers, extents = Registers.of(product.left.element, self.target), product.extents
-        schedule = plan_blocks(
-            extents,
-            registers,
-            method.most_depth,
-            spans,
-            method.cost,
-            method.strip_rows,
-            self.stressed,
-        )
+        schedule = plan_blocks(extents, registers, method.limits, spans, self.stressed)
         if not method.pack:
             schedule = schedule._replace(panels_size=0)
         placement = placement or product.placement
@@ -256,6 +267,11 @@ class Planner:
         words = (
             *schedule,
             *method.steps,
+            *(
+                lookahead_words(schedule, method.steps.right_depth, registers)
+                if method.looks_ahead
+                else NO_LOOKAHEAD
+            ),
             address_of(product.left),
             method.labels,
             address_of(product.right),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
 from twinstep.compiler.contraction.driver import Schedule
+from twinstep.compiler.contraction.lookahead import LINE_BYTES
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.pool import thread_count
@@ -36,6 +37,16 @@ class Extents(NamedTuple):
     depth: int
 
 
+class Limits(NamedTuple):
+    """What a strip kernel asks of its blocks."""
+
+    depth: int
+    # How many multiply-adds one vector of one step is worth.
+    cost: int
+    columns: int = 1024
+    strip_rows: int | None = None
+
+
 def ceil_div(size: int, divisor: int) -> int:
     """The number of pieces of `divisor` that cover `size`."""
     return -(-size // divisor)
@@ -62,27 +73,19 @@ def count_spans(extents: Extents, registers: Registers, stressed: bool) -> int:
 
 
 def plan_blocks(
-    extents: Extents,
-    registers: Registers,
-    most_depth: int,
-    spans: int,
-    cost: int,
-    strip_rows: int | None,
-    stressed: bool,
+    extents: Extents, registers: Registers, limits: Limits, spans: int, stressed: bool
 ) -> Schedule[int]:
-    """Blocks that fit the driver's buffers and give each thread a share.
-
-    `cost` is how many multiply-adds one step of the strip kernel is worth. Fewer than `spans` may
-    be needed to cover the sum.
-    """
+    """Blocks that fit the driver's buffers and give each thread a share."""
     batches, rows, columns, depth = extents
     itemsize, panel = ELEMENT_BYTES[registers.element], registers.panel
     span = _even_block(depth, spans, 1)
-    block_depth = _even_block(span, ceil_div(span, most_depth), 1 if stressed else registers.lanes)
+    block_depth = _even_block(
+        span, ceil_div(span, limits.depth), 1 if stressed else registers.lanes
+    )
     products = batches * max(1, ceil_div(depth, span))
 
     most_columns = _PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
-    most_columns = min(most_columns, 1024) // panel * panel
+    most_columns = min(most_columns, limits.columns) // panel * panel
     column_blocks = ceil_div(columns, panel if stressed else most_columns)
     width = _even_block(columns, column_blocks, panel)
     most_rows = rows
@@ -91,7 +94,9 @@ def plan_blocks(
     row_blocks = ceil_div(rows, min(most_rows, 2 * TILE_ROWS) if stressed else most_rows)
 
     work = (
-        products * rows * (ceil_div(columns, registers.lanes) * (span * cost + 4) + _ROW_OVERHEAD)
+        products
+        * rows
+        * (ceil_div(columns, registers.lanes) * (span * limits.cost + 4) + _ROW_OVERHEAD)
     )
     work += products * _UNIT_OVERHEAD
     items = _count_items(work)
@@ -112,7 +117,7 @@ def plan_blocks(
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     units = products * row_blocks * column_blocks
     strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
-    strip_rows = strip_rows or TILE_ROWS * strip_tiles
+    strip_rows = limits.strip_rows or TILE_ROWS * strip_tiles
     return Schedule(
         *extents,
         block_rows=block_rows,
@@ -128,6 +133,18 @@ def plan_blocks(
         panels_size=block_depth * block_columns,
         sums_size=(block_rows if span > block_depth else strip_rows) * block_columns,
     )
+
+
+def lookahead_words(
+    schedule: Schedule[int], depth_step: int, registers: Registers
+) -> tuple[int, ...]:
+    """Share the fetching of one block of the right operand among the tiles of the one before."""
+    itemsize = ELEMENT_BYTES[registers.element]
+    tiles = schedule.block_rows // TILE_ROWS * (schedule.block_columns // registers.panel)
+    # A row of the block need not start on a cache line.
+    length = (schedule.block_columns - 1) * itemsize + LINE_BYTES
+    lines = schedule.block_depth * ceil_div(length, LINE_BYTES)
+    return length, depth_step * itemsize, ceil_div(lines, max(tiles, 1))
 
 
 def _count_items(work: int) -> int:
