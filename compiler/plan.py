@@ -27,6 +27,10 @@ from twinstep.framework.ir import Instruction, Program
 # Arenas that no call is using. A call takes one for itself, so plans share them and threads do not.
 _spare_arenas: list[Array] = []
 
+# glibc returns freed memory to the system, to be faulted in again by the next result, until it has
+# seen a block this large freed (see M_MMAP_THRESHOLD in mallopt(3)). The pages are never touched.
+np.empty(31 << 20, np.uint8)
+
 
 class _Window(NamedTuple):
     """A view of one of a run's arrays, or of a constant, as NumPy describes it."""

@@ -26,7 +26,9 @@ _ONE_PASS = frozenset({
     "equal", "not_equal", "less_than", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor",
     "bitwise_not", "concat", "update_slice",
 })  # fmt: skip
-_ONE_PASS_FACTOR = 16
+_FEW_PASSES = frozenset(
+    {"linear", "matmul", "matmul_grad", "relu", "relu_grad", "gather", "gather_grad", "mean"}
+)
 _LAYOUTS_KEPT = 16
 
 
@@ -35,16 +37,26 @@ def compiled_kernel(signature: Signature) -> Callable[..., Any] | None:
 
     The choice depends on the op and its types alone, so equal calls give equal bits.
     """
-    op, settings = signature.op, options.current()
+    op = signature.op
     if op.kind == "library" or op.name in _LEFT_TO_NUMPY or signature.device != CPU:
         return None
     if not op.builtin or op.dynamic or op.effectful or op.settle:
         return None
     types = (*signature.inputs, *signature.outputs)
-    least = settings.eager_size * (_ONE_PASS_FACTOR if op.name in _ONE_PASS else 1)
+    least = options.current().eager_size * _size_factor(signature)
     if max(type_.size for type_ in types) < least or any(t.dtype.kind == "c" for t in types):
         return None
     return _Kernel(signature)
+
+
+def _size_factor(signature: Signature) -> float:
+    """The more NumPy calls a reference kernel makes, the sooner a compiled one pays."""
+    op = signature.op
+    if op.name in _ONE_PASS:
+        return 16
+    if op.name in _FEW_PASSES or (op.primitive and op.fallback is None):
+        return 1
+    return 1 / 128 if len(signature.inputs) > 4 else 1 / 4  # Optimizer updates have many inputs.
 
 
 class _Kernel:

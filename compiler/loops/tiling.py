@@ -17,11 +17,11 @@ _COSTS = {
 }  # fmt: skip
 _HEAVY = 16  # From this cost on, full vectors are worth gathering lane by lane.
 _NARROWEST = 4
-_MOST_PAIRED = 100  # A costlier body has too many live values to take two vectors at a time.
 LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
 _FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
 _CACHED_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
-_TRANSPOSED_BLOCK = 16  # A cache line of float32.
+_PAGE_BYTES = 4096
+_CACHE_WAYS = 4  # Half of the first-level cache's.
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Tiling:
         extent = shape[inner]
         if per_row:
             lanes = lanes if extent >= lanes and self._group.width <= 256 else 1
-        elif inner == loops[-1] and total <= _MOST_PAIRED and self._is_contiguous(one, inner):
+        elif inner == loops[-1] and self._is_contiguous(one, inner):
             # Two vectors at a time hide the latency of folds and polynomials.
             lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
         one.loops = (*(axis for axis in loops if axis != inner), inner)
@@ -131,6 +131,22 @@ class Tiling:
             for access in accesses(node)
         )
 
+    def _limits(self) -> list[int]:
+        """The longest blocks for which the cache holds each line of a transposed operand."""
+        limits = list(self.shape)
+        for one in self.passes:
+            for node in one.nodes:
+                for access in accesses(node):
+                    if not access.dims or access.dims[-1][1] in (0, 1):
+                        continue
+                    strides, inner = self.strides(node, access), one.loops[-1]
+                    if 1 in strides and strides[inner] not in (0, 1):
+                        # Lines a multiple of this far apart compete for the same few sets.
+                        spacing = math.gcd(strides[inner] * node.dtype.itemsize, _PAGE_BYTES)
+                        lines = _CACHE_WAYS * _PAGE_BYTES // max(spacing, 512)
+                        limits[inner] = min(limits[inner], max(lines, one.lanes))
+        return limits
+
     def _cut(self, goal: int) -> tuple[Shape, Shape]:
         """Blocks that make tiles of about `goal` steps, and how many there are along each axis."""
         shape, axes = self.shape, range(len(self.shape))
@@ -142,18 +158,13 @@ class Tiling:
         blocks = [shape[axis] if axis in whole else lanes[axis] for axis in axes]
         if self._ordered:
             blocks[-1] = max(blocks[-1], min(shape[-1], 64))  # Threads keep to their own lines.
-        for node in self._group.nodes:
-            for access in accesses(node):
-                if access.dims and access.dims[-1][1] not in (0, 1):
-                    for axis, stride in enumerate(self.strides(node, access)):
-                        if stride == 1:
-                            blocks[axis] = max(blocks[axis], min(shape[axis], _TRANSPOSED_BLOCK))
+        limits = self._limits()
 
         folded = () if self._ordered else self._across
 
         def grow(axis: int, among: Shape, product: int) -> int:
             others = math.prod(blocks[other] for other in among if other != axis)
-            return max(blocks[axis], min(shape[axis], product // others))
+            return max(blocks[axis], min(limits[axis], product // others))
 
         rows = _FOLDED_ROWS
         if self.crossing:
