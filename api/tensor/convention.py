@@ -48,19 +48,24 @@ _ALIASES = {
     "n": ("num_rows",),
     "m": ("num_columns",),
     "ord": ("p",),
-    "split_size_or_sections": ("num_or_sections",),
+    "vec2": ("y",),
+    "from": ("min",),
+    "to": ("max",),
+    "test_elements": ("test_x",),
     "indices_or_sections": ("num_or_indices",),
     "boundaries": ("sorted_sequence",),
     "B": ("y",),
     "eps": ("epsilon",),
     "target": ("label",),
-    "lambd": ("threshold",),
+    "lambd": ("threshold", "lam"),
     "return_indices": ("return_mask",),
     "recurse": ("include_sublayers",),
     "persistent": ("persistable",),
     "modules": ("sublayers",),
 }
-_FOR_THE_FIRST = ("input", "tensors", "A")
+_FOR_THE_FIRST = ("input", "tensors", "A", "obj", "elements")
+# PyTorch's functions of these names return something else, so its keywords are refused.
+_WITHOUT_ALIASES = ("max", "min", "sort", "split")
 _PLACEMENT = ("device", "requires_grad", "pin_memory")
 
 
@@ -119,8 +124,12 @@ def conventional(function: F) -> F:
 
 def _without_aliases(kwargs: dict[str, Any], names: tuple[str, ...], op: str) -> dict[str, Any]:
     for alias in kwargs.keys() - names:
-        meanings = names[:1] if alias in _FOR_THE_FIRST else _ALIASES.get(alias, ())
+        first = ("values",) if op == "searchsorted" else names[:1]
+        meanings = first if alias in _FOR_THE_FIRST else _ALIASES.get(alias, ())
         meant = next((name for name in meanings if name in names), alias)
+        if meant != alias and op in _WITHOUT_ALIASES:
+            problem = f"write {meant!r}: PyTorch's {op}, which takes {alias!r}, has other results"
+            raise op_error(TypeError, op, problem)
         if meant != alias and meant in kwargs:
             raise op_error(TypeError, op, f"give {meant!r} or its alias {alias!r}, not both")
         kwargs[meant] = kwargs.pop(alias)

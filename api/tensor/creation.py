@@ -218,6 +218,24 @@ def arange(
     return astype(values, dtype or (dtypes.default.float if floats else dtypes.int64))
 
 
+@public
+def range(
+    start: TensorLike = 0,
+    end: TensorLike = None,
+    step: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Out = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    name: Name = None,
+) -> Tensor:
+    """Return floats from `start` up to `end`, which is included."""
+    start, end, step = map(float, (0, start, step) if end is None else (start, end, step))
+    steps = arange(math.floor((end - start) / step) + 1, dtype=dtypes.float64)
+    return astype(steps * step + start, _or_default(dtype))
+
+
 def _float_count(start: Any, end: Any, step: Any) -> Extent:
     if isinstance(end, Dim) and start == int(start) and step == int(step):
         return derive("max", -((int(start) - end) // int(step)), 0)
@@ -286,7 +304,7 @@ def meshgrid(*args: Any, indexing: str = "ij", name: Name = None) -> list[Tensor
     lines = [operands.as_tensor(line) for line in (args[0] if listed else args)]
     if builtins.any(line.ndim > 1 for line in lines):
         raise op_error(ValueError, "meshgrid", "each input must be 0-D or 1-D", *lines)
-    axes = list(range(len(lines)))
+    axes = list(builtins.range(len(lines)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shape = tuple(lines[axis]._type.size for axis in axes)

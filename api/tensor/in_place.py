@@ -67,6 +67,8 @@ def _replace(x: Tensor, compute: Callable[[Tensor], Tensor], op: str) -> Tensor:
 def _define(function: Callable[..., Tensor], name: str, store: Callable[..., Tensor]) -> None:
     @functools.wraps(function)
     def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise op_error(TypeError, name, f"only a Tensor can change, not a {type(x).__name__}")
         return store(x, lambda old: function(old, *args, **kwargs), name)
 
     in_place.__name__ = in_place.__qualname__ = name
@@ -147,6 +149,14 @@ def exponential_(x: Tensor, lam: float = 1.0, name: Name = None) -> Tensor:
 
 
 @public
-def where_(condition: Tensor, x: Tensor, y: TensorLike, name: Name = None) -> Tensor:
+def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+    """Fill `x` with integers, drawn as `randint` draws them."""
+    return _refill(x, random.randint(from_, to, x.shape), "random_")
+
+
+@public
+def where_(
+    condition: Tensor, x: TensorLike = None, y: TensorLike = None, name: Name = None
+) -> Tensor:
     """Replace the elements of `x` by `y` where `condition` does not hold."""
     return views.assign(x, indexing.where(condition, x, y), "where_")

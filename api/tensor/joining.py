@@ -30,7 +30,8 @@ def concat(x: Sequence[Tensor], axis: Int = 0, name: Name = None, *, out: Out = 
     """Join tensors of one dtype along an axis that they have."""
     parts = _parts(x, "concat")
     # An empty vector, the usual start of a growing tensor, goes with any shape.
-    parts = [part for part in parts if part._type.shape != (0,)] or parts
+    if any(part.ndim > 1 for part in parts):
+        parts = [part for part in parts if part.ndim != 1 or part.shape != [0]]
     return ops.concat(*parts, axis=as_axis(axis, parts[0], "concat"))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from twinstep.framework.context import context
 from twinstep.framework.dtypes import DType, as_dtype
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axes, as_axis, as_shape, as_size, as_tensor
@@ -53,8 +54,8 @@ def _inferred(sizes: Sequence[Extent], total: Extent, x: Tensor, op: str) -> Sha
 def reshape(x: Tensor, shape: Ints, name: Name = None) -> Tensor:
     """Return a view with another shape, in which -1 is inferred and 0 keeps the input's size."""
     sizes, old = as_shape(shape, "reshape"), x._type.shape
-    if 0 in sizes and x._type.size == 0:
-        total = product(size for size in old if size != 0)
+    if 0 in sizes and x.size == 0:
+        total = product(size for size in x.shape if size != 0)
         nonzero = _inferred([size or 1 for size in sizes], total, x, "reshape")
         return viewed(x, [size and new for size, new in zip(sizes, nonzero, strict=True)])
     if 0 in sizes[len(old) :]:
@@ -110,10 +111,13 @@ def squeeze(x: Tensor, axis: Ints = None, name: Name = None) -> Tensor:
     An unknown size counts as 1 if its axis is named, and as larger if not.
     """
     axes = {as_axis(one, x, "squeeze") for one in as_shape(() if axis is None else axis, "squeeze")}
-    sizes = enumerate(x._type.shape)
-    if not axes:
-        return viewed(x, [size for _, size in sizes if size != 1])
-    return viewed(x, [size for at, size in sizes if at not in axes or size not in (1, -1)])
+
+    def goes(at: int, size: Extent) -> bool:
+        if axes and at not in axes:
+            return False
+        return context.mode.resolve(size) in ((1, -1) if axes else (1,))
+
+    return viewed(x, [size for at, size in enumerate(x._type.shape) if not goes(at, size)])
 
 
 @public

@@ -16,10 +16,11 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_tensor
 from twinstep.framework.tensor import Grad, Size, Tensor, snapshot
 from twinstep.tensor import creation, manipulation, special
-from twinstep.tensor.convention import Ints, placed, spreads
+from twinstep.tensor.convention import Ints, overwrite, placed, spreads
 
 MEMBERS: dict[str, Any] = {}
 _copies = itertools.count()
+_NOT_COPIED = ("_leaf", "_grad", "_former")
 
 
 def _member(member: Any) -> Any:
@@ -86,7 +87,15 @@ def set_value(self: Tensor, value: TensorLike) -> None:
         views.assign(self, as_tensor(value, None if typed else self.dtype), "set_value")
 
 
-MEMBERS["data"] = property(views.detach, set_value, doc="The tensor without its history.")
+def _set_data(self: Tensor, value: Tensor) -> None:
+    if value._type is self._type:
+        self.set_value(value)
+        return
+    with using(recording=False):
+        overwrite(self, value, "data")
+
+
+MEMBERS["data"] = property(views.detach, _set_data, doc="The tensor without its history.")
 
 
 @_member
@@ -290,7 +299,7 @@ def _fill_handle(handle: Tensor, value: Tensor) -> None:
 
 def _attributes(self: Tensor) -> dict[str, Any]:
     """Return what a copy keeps beside the value: not the history, hooks or gradient."""
-    kept = {key: value for key, value in vars(self).items() if key not in ("_leaf", "_grad")}
+    kept = {key: value for key, value in vars(self).items() if key not in _NOT_COPIED}
     return kept | {"stop_gradient": self.stop_gradient}
 
 

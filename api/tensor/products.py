@@ -119,7 +119,7 @@ _FIRST_OF_THREE = 9  # Paddle's default for the axis of `cross`
 def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: Name = None) -> Tensor:
     """Return the cross product along an axis of size 3, by default the first such."""
     if axis in (None, _FIRST_OF_THREE):
-        axis = x._type.shape.index(3) if 3 in x._type.shape else 0
+        axis = x.shape.index(3) if 3 in x.shape else 0
     at = as_axis(axis, x, "cross") - x.ndim
     (a, b, c), (d, e, f) = (split(one, [1, 1, 1], at) for one in (x, y))
     return concat([b * f - c * e, c * d - a * f, a * e - b * d], at)

@@ -43,10 +43,9 @@ def scatter(
     `scatter(x, dim, index, src)`, in PyTorch's order or with its keywords, is `put_along_axis`.
     """
     if by_axis or isinstance(index, int):
-        given = (
-            (index, updates, overwrite) if isinstance(index, int) else (by_axis.pop("dim"), index)
-        )
-        return _scatter_along(x, *(one for one in given if one is not True), **by_axis)
+        dim, index = (index, updates) if isinstance(index, int) else (by_axis.pop("dim"), index)
+        source = () if overwrite is True else (overwrite,)
+        return _scatter_along(x, dim, index, *source, **by_axis)
     index, updates = row_index(as_tensor(index), x, "scatter"), as_tensor(updates)
     if index.ndim and updates.ndim:  # surplus rows are left out
         updates = slice_axis(updates, 0, 0, index._type.size)

@@ -177,5 +177,13 @@ def as_real(x: Tensor, name: Name = None) -> Tensor:
     return stack([complex_ops.real(x), complex_ops.imag(x)], -1)
 
 
-view_as_complex = export("view_as_complex", as_complex)
-view_as_real = export("view_as_real", as_real)
+@public
+def view_as_complex(input: Tensor) -> Tensor:
+    """Return `as_complex`."""
+    return as_complex(input)
+
+
+@public
+def view_as_real(input: Tensor) -> Tensor:
+    """Return `as_real`."""
+    return as_real(input)

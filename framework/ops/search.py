@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -125,8 +126,15 @@ def _generator(key: Array) -> np.random.Generator:
     return np.random.Generator(np.random.Philox(key=key.astype(np.uint64)))
 
 
+_DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
+    "binomial": lambda generator, count, p: generator.binomial(count, p),
+    "poisson": lambda generator, rate: generator.poisson(rate),
+    "standard_gamma": lambda generator, shape: generator.standard_gamma(shape),
+}
+
+
 def _sample(key: Array, *parameters: Array, distribution: str) -> Array:
-    return np.asarray(getattr(_generator(key), distribution)(*parameters), np.float64)
+    return np.asarray(_DISTRIBUTIONS[distribution](_generator(key), *parameters), np.float64)
 
 
 # Draws from the NumPy distribution of that name.

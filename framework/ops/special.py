@@ -66,8 +66,11 @@ polygamma: Op[Tensor] = _op(
 
 
 def _bessel(x: Array, *, order: int, scaled: bool) -> Array:
-    function = getattr(_scipy(), f"i{order if order < 2 else 'v'}{'e' * scaled}")
-    return np.asarray(function(x) if order < 2 else function(order, x), x.dtype)
+    special = _scipy()
+    if order not in (0, 1):
+        return np.asarray((special.ive if scaled else special.iv)(order, x), x.dtype)
+    functions = (special.i0e, special.i1e) if scaled else (special.i0, special.i1)
+    return np.asarray(functions[order](x), x.dtype)
 
 
 def _bessel_grad(g: Tensor, x: Tensor, out: Tensor, order: int, scaled: bool) -> Tensor:
