@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from twinstep.framework import dtypes
-from twinstep.framework.builder import Builder
 from twinstep.framework.context import context, using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
@@ -17,12 +16,12 @@ from twinstep.framework.operands import full
 from twinstep.framework.passes import prune
 from twinstep.framework.registry import OPS, Op
 from twinstep.framework.sizes import Dim, Extent, symbols_in
-from twinstep.framework.tape import Node
-from twinstep.framework.tensor import Tensor, wrap
-from twinstep.framework.types import TensorType
+from twinstep.framework.tape import Node, Region
+from twinstep.framework.tensor import Tensor
 from twinstep.framework.variable import Var
 from twinstep.framework.views import root_of
-from twinstep.static.control_ops import stop_gradient
+from twinstep.static.marking import MarkingBuilder
+from twinstep.static.tracing.gradients import call_of
 from twinstep.static.tracing.shadow import Shadow
 from twinstep.static.tracing.tracer import Tracer
 from twinstep.static.tracing.watch import SideEffect
@@ -36,7 +35,7 @@ def enclosing_tracer() -> Tracer | None:
     return mode if isinstance(mode, Tracer) else None
 
 
-class Block(Builder):
+class Block(MarkingBuilder):
     """A branch or a loop's body. The outer tensors that it uses are its state, until `closed`.
 
     In a traced function, what a block cannot hold raises `SideEffect`, and Python then takes over.
@@ -45,7 +44,6 @@ class Block(Builder):
     def __init__(self, op: str) -> None:
         super().__init__()
         self.op, self.outer, self._tracer = op, context.mode, enclosing_tracer()
-        self.sources: dict[Var, frozenset[object]] = {}  # the tracked inputs behind each variable
         self._assumed: set[Var] = set()
 
     def refuse(self, problem: str, kind: type[Exception] = NotImplementedError) -> NoReturn:
@@ -64,13 +62,6 @@ class Block(Builder):
             if shadow._node is not shadow.first_node and not shadow.is_written:
                 self.refuse("it changes stop_gradient of a tensor from outside")
         return result
-
-    def add_variable(self, type: TensorType, sources: frozenset[object]) -> Tensor:
-        """Add an input, which is tracked if it has `sources`."""
-        tensor = self.add_input(type)
-        if sources:
-            tensor._node, self.sources[tensor._data] = Node(None, (None,)), sources
-        return tensor
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
         with using(mode=self.outer):
@@ -91,28 +82,17 @@ class Block(Builder):
     def apply(
         self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
     ) -> Any:
-        """Append the call, and mark where gradients stop."""
+        """Append the call."""
         if op.effectful or OPS.get(op.name) is not op:
             self.refuse(f"{op.name} has effects or Python state, so it cannot be used inside")
-        marked = [self.marked(x) if isinstance(x, Tensor) else x for x in tensors]
-        result = super().apply(op, marked, attrs, overwrite)
-        sources = frozenset().union(*(self.sources.get(x._data, ()) for x in marked))
-        for out in (result,) if isinstance(result, Tensor) else result:
-            if sources and out.dtype.differentiable:
-                self.sources[out._data] = sources
-        return result
+        return super().apply(op, tensors, attrs, overwrite)
 
     def marked(self, tensor: Tensor) -> Tensor:
-        """Return a handle on `tensor` whose variable passes gradients only if `tensor` does."""
-        own = self.own(tensor)
-        if own._node is not None and own._node.hooks:
-            self.refuse("a hook cannot be registered inside")
-        if (own._node is not None and context.recording) or not own.dtype.differentiable:
-            return own
-        if own._data not in self.sources:
-            return own
-        with using(autocast=None):
-            return super().apply(stop_gradient, (wrap(own._data, own._type),), {})  # type: ignore[no-any-return]
+        """Mark an operand, unless Python code has a part in its gradient."""
+        node = self.own(tensor)._node
+        if node is not None and (node.hooks or isinstance(call_of(node), Region)):
+            self.refuse("gradient hooks and PyLayers cannot be used inside")
+        return super().marked(tensor)
 
     def read(self, tensor: Tensor) -> Array:
         """Return a constant, or what the outer mode knows of an outer tensor."""
@@ -145,11 +125,6 @@ class Block(Builder):
     def written(self) -> list[Tensor]:
         """Return the outer tensors that the block changes."""
         return [state.handle for state in self.program.state.values() if state.shadow.is_written]  # type: ignore[attr-defined]
-
-    def results(self, tensors: Iterable[Tensor]) -> list[Var]:
-        """Return the variables that the block gives for `tensors`."""
-        with using(mode=self):
-            return [self.marked(tensor)._data for tensor in tensors]
 
     def closed(
         self, operands: Sequence[Tensor], variables: list[Var], outputs: list[Var]

@@ -119,7 +119,7 @@ def _evaluation_form(name: str) -> Callable[..., Any]:
     return rule
 
 
-# A Program does not say which of its values are untracked, so inner Programs mark them with this.
+# Stands for `detach` and `no_grad` in Programs that are differentiated by replaying them.
 stop_gradient = register_op(
     "stop_gradient",
     lambda x: x,

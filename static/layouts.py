@@ -14,7 +14,7 @@ HEADER = object.__basicsize__
 TYPE = HEADER - 8
 LENGTH = CELL_CONTENTS = HEADER  # of a tuple, list or dict
 TUPLE_ITEMS = tuple.__basicsize__
-LIST_ITEMS = HEADER + 8
+LIST_ITEMS = DICT_VERSION = HEADER + 8
 ARRAY_BASE, ARRAY_FLAGS = HEADER + 32, HEADER + 48
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
@@ -23,6 +23,18 @@ def slot_offset(slot: MemberDescriptorType) -> int:
     """Return where instances keep one of their `__slots__`."""
     definition = ctypes.c_ssize_t.from_address(id(slot) + HEADER + 24).value
     return ctypes.c_ssize_t.from_address(definition + 16).value
+
+
+_dict_address = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object)(
+    ("_PyObject_GetDictPtr", ctypes.pythonapi)
+)
+
+
+def dict_offset(instance: object) -> int | None:
+    """Return where an instance keeps its `__dict__`, unless its class has another way to it."""
+    address = _dict_address(instance)
+    holds_it = address and ctypes.c_ssize_t.from_address(address).value == id(vars(instance))
+    return address - id(instance) if holds_it else None
 
 
 def field(f: Function, address: Value, offset: Operand = 0, type: str = "i64") -> Value:

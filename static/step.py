@@ -82,17 +82,17 @@ class Routine:
         return plan
 
     def __call__(self, operands: list[Any]) -> list[Array]:
-        """Return the outputs that are not updates. Unknown sizes need arrays; the list is used up."""
+        """Return the outputs that are not updates. `operands` may be changed."""
         if context.autocast is not None:
             with using(autocast=None):  # the Program has its casts already
                 return self(operands)
+        plan = self._plans.get(()) or self.plan(operands)
         if not self.written:
-            return self._run(operands)
+            return self._run(plan, operands)
         with _Updating.lock:
-            return self._run(operands)
+            return self._run(plan, operands)
 
-    def _run(self, operands: list[Any]) -> list[Array]:
-        plan = self.plan(operands)
+    def _run(self, plan: Any, operands: list[Any]) -> list[Array]:
         while plan is not None:
             arrays = self._gather.arrays_of(operands)
             if type(arrays) is tuple:

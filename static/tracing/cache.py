@@ -59,9 +59,9 @@ class Group:
     pause: int = _FIRST_PAUSE
 
 
-def _shapes(values: Iterable[Any], depth: int = 3) -> list[Any]:
+def _shapes(values: Iterable[Any], depth: int = 3) -> tuple[Any, ...]:
     """Return the types of the tensors in some arguments. Guards check everything else."""
-    found = []
+    found: list[Any] = []
     for value in values:
         if isinstance(value, Tensor):
             found.append(value._type)
@@ -69,7 +69,7 @@ def _shapes(values: Iterable[Any], depth: int = 3) -> list[Any]:
             found += _shapes(dict.values(value) if isinstance(value, dict) else value, depth - 1)
         elif depth and dataclasses.is_dataclass(type(value)):
             found += _shapes(getattr(value, "__dict__", {}).values(), depth - 1)
-    return found
+    return tuple(found)
 
 
 def _specs(args: tuple[Any, ...]) -> list[Any] | None:
@@ -96,7 +96,9 @@ class Cache:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return `function(*args, **kwargs)`."""
-        key = (*settings(), *_shapes((*args, *kwargs.values()) if kwargs else args))
+        key = settings()
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            key += (value._type,) if type(value) is Tensor else _shapes((value,))
         # Calls that only read may overlap. Those that write take turns from the guard onwards.
         if not self._changes_state and (group := self.groups.get(key)):
             result = self._reuse(group, args, kwargs)
@@ -125,7 +127,7 @@ class Cache:
         traces = group.traces
         for trace in traces:
             found = trace.guard.check(args, kwargs)
-            if isinstance(found, str):
+            if type(found) is str:
                 why = why or found
             elif not seen or trace.replay.could_follow(seen):
                 try:

@@ -1,4 +1,4 @@
-"""Turns a finished trace into a `Replay`: finds what outlives the call, and gives each its place."""
+"""Turns a finished trace into a `Replay`: finds what outlives the call, and gives it a place."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from twinstep.framework.variable import Var
 from twinstep.framework.views import root_of
 from twinstep.static.interrupts import uninterrupted
 from twinstep.static.tracing import gradients, purity
-from twinstep.static.tracing.replay import Alias, Attachment, Replay, picker
+from twinstep.static.tracing.reach import ENGINE_STATE
+from twinstep.static.tracing.replay import Alias, Attachment, Replay
 from twinstep.static.tracing.results import Maker, ResultMaker, Unrepeatable
 from twinstep.static.tracing.shadow import Shadow
 from twinstep.static.tracing.structure import Routines
@@ -103,7 +104,9 @@ class Closing:
         tracer, replay = self._tracer, self.replay
         with using(mode=tracer, autocast=None):
             hidden = {
-                id(x._view.base): x for x in tracer.shadows if x._view and not tracer.is_joined(x)
+                id(x._view.settle()): x
+                for x in tracer.shadows
+                if x._view and not tracer.is_joined(x)
             }
             alive = {id(tensor): tensor for ref in tracer.handles if (tensor := ref()) is not None}
             made = [
@@ -127,9 +130,12 @@ class Closing:
         if compiled:
             outputs = list(reversed(self._outputs))
             replay.routine, operands = self._routines.find(tracer.program, outputs, self._updates)
-            replay.operands = picker(
-                [self.place(self._inputs.get(var, var.constant)) for var in operands]
-            )
+            for position, var in enumerate(operands):
+                operand = self._inputs[var].real if var.constant is None else var.constant
+                if (place := self._places.get(id(operand), len(self._found))) < len(self._found):
+                    replay.passed.append((position, place))
+                    operand = None
+                replay.operands.append(operand)
 
     def _plan_changes(self, shadow: Shadow, in_place: bool) -> None:
         """Plan what happens to a tensor from outside."""
@@ -148,7 +154,7 @@ class Closing:
     def _plan_tensor(self, tensor: Tensor, hidden: dict[int, Shadow]) -> None:
         """Plan a tensor that the trace made. `hidden` has the bases that `detach` gave shadows."""
         replay, place = self.replay, self.place(tensor)
-        attributes = {name: x for name, x in vars(tensor).items() if name not in ("_leaf", "_grad")}
+        attributes = {name: x for name, x in vars(tensor).items() if name not in ENGINE_STATE}
         if not all(map(purity.is_constant, attributes.values())):
             self._tracer.refuse("it sets an attribute of a tensor to a mutable object")
         replay.blanks.append((place, type(tensor), attributes))
@@ -183,9 +189,9 @@ class Closing:
         for node in ends:
             self._plan_end(node, owners.get(node))
         for part, exits in gradients.cut(calls, visible):
-            segment = gradients.Segment(part, exits, self._routines)
+            segment = gradients.segment_of(part, exits, self._routines)
             parents = list(map(self._node_place, segment.entries))
-            segment.entries.clear()  # they may lead to this call's graph outside
+            segment.entries = []  # they may lead to this call's graph outside
             values = list(map(self._value_place, segment.saved))
             replay.attachments.append(
                 Attachment(segment, parents, values, list(map(self._new_place, exits)))

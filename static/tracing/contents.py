@@ -215,9 +215,8 @@ def _visit_attributes(reach: Reach, place: Place) -> None:
     fact = reach.attributes(vars(value), f"{where}.")
     if issubclass(kind, Tensor):
         return
-    # One thread's attributes are not another's, and only `threading.local` knows which are whose.
-    getter = operator.attrgetter("__dict__") if issubclass(kind, threading.local) else vars
-    reach.facts.append(Field(value, f"{where}.__dict__", getter, fact.owner))
+    offset = layouts.dict_offset(value)
+    reach.facts.append(Field(value, f"{where}.__dict__", vars, fact.owner, offset))
     if kind is types.SimpleNamespace:  # its native `==` and `repr` read every attribute
         reach.when(WHOLE_VALUE, functools.partial(reach.follow_all, fact))
     reach.when(EVERY_NAME, functools.partial(reach.follow_all, fact), by_user=True)

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from twinstep.framework.builder import Builder
 from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
@@ -15,6 +14,7 @@ from twinstep.framework.ir import Program
 from twinstep.framework.tensor import Tensor
 from twinstep.static import nest
 from twinstep.static.building import declared_type
+from twinstep.static.marking import MarkingBuilder
 from twinstep.static.tracing.input_spec import InputSpec, as_spec
 
 
@@ -25,7 +25,7 @@ class Exported(NamedTuple):
     result: Any
 
 
-class _Exporter(Builder):
+class _Exporter(MarkingBuilder):
     def read(self, tensor: Tensor) -> Array:
         if not self.can_read(tensor):
             problem = (
@@ -60,7 +60,9 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None
             raise op_error(ValueError, "jit.save", f"two inputs are named {spec.name!r}")
         numbered = (f"{default_name}_{number}" for number in itertools.count(1))
         free = (name for name in itertools.chain([default_name], numbered) if name not in feeds)
-        tensor = builder.add_input(declared_type(spec.shape, spec.dtype, "jit.save"))
+        tensor = builder.add_variable(
+            declared_type(spec.shape, spec.dtype, "jit.save"), frozenset(["input"])
+        )
         tensor.name = spec.name or next(free)
         feeds[tensor.name] = tensor._data
         return tensor
@@ -75,7 +77,7 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None
         result = function(*arguments)
         for leaf in nest.leaves(result):
             if isinstance(leaf, Tensor):
-                builder.program.outputs.append(builder.own(leaf)._data)
+                builder.program.outputs += builder.results([leaf])
             elif not isinstance(leaf, int | float | str | None):
                 problem = f"a saved Program cannot return a {type(leaf).__name__}; return a Tensor"
                 raise op_error(TypeError, "jit.save", problem)

@@ -32,6 +32,10 @@ def _changed(where: str, old: object, new: object) -> str:
     return f"{where} changed"
 
 
+def _address(value: object) -> int:
+    return 0 if value is ABSENT else id(value)
+
+
 def _base_of(container: Any) -> Any:
     return next(base for base in _BASES if issubclass(type(container), base))
 
@@ -92,7 +96,7 @@ class Fact(ABC):
         """Say what is different now, if anything is."""
 
     def undo(self, as_noted: bool) -> Callable[[], object] | None:
-        """Return what puts the owner back as this fact has it or, if not `as_noted`, as it is now."""
+        """Return what puts the owner back as it was noted, or else as it is now."""
         return None
 
     def names(self) -> list[str]:
@@ -131,9 +135,9 @@ class Field(Fact):
     def imprint(self, fingerprint: Fingerprint) -> bool:
         """Compare the pointer."""
         if self.offset is None:
-            return fingerprint.call(self.getter, self.owner, self.expected)
-        address = 0 if self.expected is ABSENT else id(self.expected)
-        fingerprint.word(self.owner, self.offset, address)
+            fingerprint.call(self.getter, self.owner, self.expected)
+        else:
+            fingerprint.word(self.owner, self.offset, _address(self.expected))
         return True
 
 
@@ -180,7 +184,7 @@ class Names(Fact):
 
     def imprint(self, fingerprint: Fingerprint) -> bool:
         """Compare every key, and the values that matter."""
-        ids = {name: 0 if old is ABSENT else id(old) for name, old in self.expected.items()}
+        ids = {name: _address(old) for name, old in self.expected.items()}
         names = list(self.owner)
         if self.mentioned != () and len(names) <= _SCANNED:
             fingerprint.entries(self.owner, [(name, ids.get(name, 0)) for name in names])

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from twinstep.compiler.native.function import Function, Value, as_value, constant
+from twinstep.compiler.native.function import Function, Value, as_value
 from twinstep.static import layouts
 from twinstep.static.layouts import field
 
-_WORD, _ITEMS, _ENTRIES, _LOOKUP, _CALL, _ATTRIBUTES = range(6)
-_HEAD = 5  # kind, label, object, and two more words; a list's or dict's expected pointers follow
+_ITEMS, _ENTRIES, _LOOKUP, _CALL = range(4)
+_WORDS = 6  # of a check: kind, label, object, two operands, and where its expected pointers are
+# Up to Python 3.12 every write to a dict changes its version, so an unchanged one needs no scan.
+_DICTS_HAVE_VERSIONS = sys.version_info < (3, 13)
 
 
 class Fingerprint:
@@ -26,15 +29,18 @@ class Fingerprint:
 
     def __init__(self) -> None:
         self.label = 0
-        self._words: list[int] = []
+        self._words: list[int] = []  # an address, what it must hold, and a label
+        self._others: list[int] = []
+        self._pointers: list[int] = []
         self._held: list[object] = []
 
     def _add(self, kind: int, owner: object, first: int, second: int, *more: int) -> None:
-        self._words += (kind, self.label, id(owner), first, second, *more)
+        self._others += (kind, self.label, id(owner), first, second, 8 * len(self._pointers))
+        self._pointers += more
 
     def word(self, owner: object, offset: int, expected: int) -> None:
         """Check the word `offset` bytes into an object."""
-        self._add(_WORD, owner, offset, expected)
+        self._words += (id(owner) + offset, expected, self.label)
 
     def length(self, owner: object, expected: int) -> None:
         """Check the length of a list or a dict."""
@@ -42,28 +48,26 @@ class Fingerprint:
 
     def items(self, owner: list[Any], expected: Sequence[object]) -> None:
         """Check every item of a list."""
-        self.length(owner, len(expected))
         self._add(_ITEMS, owner, len(expected), 0, *map(id, expected))
 
     def entries(self, owner: dict[Any, Any], expected: Sequence[tuple[object, int]]) -> None:
         """Check a dict's keys in order, and each value whose address is not given as 0."""
-        self.length(owner, len(expected))
         self._held.append(expected)
         pairs = (word for key, value in expected for word in (id(key), value))
-        self._add(_ENTRIES, owner, len(expected), 0, *pairs)
+        self._add(_ENTRIES, owner, len(expected), -1, *pairs)
 
     def lookup(self, owner: dict[str, Any], name: str, expected: int) -> None:
         """Check one value of a dict; the address 0 stands for an absent name."""
         self._add(_LOOKUP, owner, id(name), expected)
 
-    def call(self, getter: Callable[[Any], Any], owner: object, expected: object) -> bool:
+    def call(self, getter: Callable[[Any], Any], owner: object, expected: object) -> None:
         """Check what a native getter gives."""
-        self._add(_ATTRIBUTES if getter is vars else _CALL, owner, id(getter), id(expected))
-        return True
+        self._add(_CALL, owner, id(getter), id(expected))
 
     def compile(self) -> Callable[[], int]:
-        """Return a function that gives the label of the first check that fails, or else -1."""
-        table = np.array([8 * (1 + len(self._words)), *self._words], np.int64)
+        """Return a function that gives the label of a check that fails, or else -1."""
+        ends = [8 * (2 + len(self._words)), 8 * (2 + len(self._words) + len(self._others))]
+        table = np.array([*ends, *self._words, *self._others, *self._pointers], np.int64)
         check = functools.partial(_native(), ctypes.c_void_p(table.ctypes.data))
         vars(check)["held"] = table, self._held
         return check
@@ -73,44 +77,46 @@ class Fingerprint:
 def _native() -> Callable[..., int]:
     f = Function(("i64",), "i64")
     (table,) = f.parameters
-    end = f.add(table, field(f, table))
-    cursor, position, key, value = (f.alloca("i64") for _ in range(4))
-    f.store(f.add(table, 8), cursor)
-    with f.forever() as done:
-        at = f.load("i64", cursor)
-        f.leave_if(f.compare("==", at, end), done)
-        kind, label, owner, first, second = (field(f, at, 8 * n) for n in range(_HEAD))
-        more = f.add(at, 8 * _HEAD)
-        f.store(more, cursor)
+    middle, end = (f.add(table, field(f, table, offset)) for offset in (0, 8))
+    with f.loop(f.add(table, 16), middle, 24) as word:
+        differs = f.compare("!=", field(f, field(f, word.index)), field(f, word.index, 8))
+        f.return_if(differs, field(f, word.index, 16))
+    with f.loop(middle, end, 8 * _WORDS) as check:
+        _emit_check(f, check.index, end)
+    f.do("ret i64 -1")
+    f.start(f.fresh("unreached"))
+    return layouts.holding_the_gil(f, ctypes.c_int64, ctypes.c_void_p)
 
-        def require(found: Value, expected: Value) -> None:
-            f.return_if(f.compare("!=", found, expected), label)
 
-        def require_new(reference: Value) -> None:
-            f.call("void", "Py_DecRef", reference)
-            require(reference, second)
+def _emit_check(f: Function, at: Value, pointers: Value) -> None:
+    """Emit the check whose entry is at this address."""
+    kind, label, owner, first, second, offset = (field(f, at, 8 * n) for n in range(_WORDS))
+    more = f.add(pointers, offset)
 
-        with f.when(f.compare("==", kind, _WORD)):
-            require(field(f, owner, first), second)
-        with f.when(f.compare("==", kind, _ITEMS)):
-            items = field(f, owner, layouts.LIST_ITEMS)
-            with f.loop(0, f.mul(first, 8), 8) as item:
-                require(field(f, items, item.index), field(f, more, item.index))
-            f.store(f.add(more, f.mul(first, 8)), cursor)
-        with f.when(f.compare("==", kind, _ENTRIES)):
-            f.store(constant("i64", 0), position)
+    def require(found: Value, expected: Value) -> None:
+        f.return_if(f.compare("!=", found, expected), label)
+
+    with f.when(f.compare("==", kind, _ITEMS)):
+        require(field(f, owner, layouts.LENGTH), first)
+        items = field(f, owner, layouts.LIST_ITEMS)
+        with f.loop(0, f.mul(first, 8), 8) as item:
+            require(field(f, items, item.index), field(f, more, item.index))
+    with f.when(f.compare("==", kind, _ENTRIES)):
+        version = field(f, owner, layouts.DICT_VERSION)
+        with f.when(f.compare("!=", version, second)):
+            require(field(f, owner, layouts.LENGTH), first)
+            position, key, value = (f.alloca("i64") for _ in range(3))
+            f.store(as_value(0), position)
             with f.loop(more, f.add(more, f.mul(first, 16)), 16) as entry:
                 f.call("i32", "PyDict_Next", owner, position, key, value)
                 require(f.load("i64", key), field(f, entry.index))
                 expected, found = field(f, entry.index, 8), f.load("i64", value)
                 require(found, f.select(f.compare("==", expected, 0), found, expected))
-            f.store(f.add(more, f.mul(first, 16)), cursor)
-        with f.when(f.compare("==", kind, _LOOKUP)):
-            require(f.call("i64", "PyDict_GetItem", owner, first), second)
-        with f.when(f.compare("==", kind, _CALL)):
-            require_new(f.call("i64", "PyObject_CallOneArg", first, owner))
-        with f.when(f.compare("==", kind, _ATTRIBUTES)):
-            require_new(f.call("i64", "PyObject_GenericGetDict", owner, as_value(0)))
-    f.do("ret i64 -1")
-    f.start(f.fresh("unreached"))
-    return layouts.holding_the_gil(f, ctypes.c_int64, ctypes.c_void_p)
+            if _DICTS_HAVE_VERSIONS:
+                f.store(version, f.convert("inttoptr", f.add(at, 32), "ptr"))
+    with f.when(f.compare("==", kind, _LOOKUP)):
+        require(f.call("i64", "PyDict_GetItem", owner, first), second)
+    with f.when(f.compare("==", kind, _CALL)):
+        result = f.call("i64", "PyObject_CallOneArg", first, owner)
+        f.call("void", "Py_DecRef", result)
+        require(result, second)

@@ -91,7 +91,7 @@ class StaticFunction(Transparent):
 
     @property
     def last_spec(self) -> list[Any] | None:
-        """The positional arguments of the last call that was traced, with a spec for each tensor."""
+        """The arguments of the last trace that was kept, with a spec for each tensor."""
         return self._cache.last_spec
 
     def explain(self) -> str:

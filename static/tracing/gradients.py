@@ -60,6 +60,10 @@ def recorded_calls(
     return [calls[call] for call in sorted(calls, key=lambda call: call.order)], ends
 
 
+def _is_region(outputs: list[Node]) -> bool:
+    return isinstance(call_of(outputs[0]), Region)
+
+
 def cut(
     calls: list[list[Node]], visible: Collection[Node]
 ) -> list[tuple[list[list[Node]], list[Node]]]:
@@ -69,7 +73,8 @@ def cut(
     exits = set(visible)
     for outputs in calls:
         parents = call_of(outputs[0]).parents
-        if not segments or any(p in visible and home.get(p) == len(segments) for p in parents):
+        reads_visible = any(p in visible and home.get(p) == len(segments) for p in parents)
+        if not segments or reads_visible or _is_region(outputs) or _is_region(segments[-1][0]):
             segments.append([])
         exits.update(p for p in parents if p and home.get(p, len(segments)) < len(segments))
         segments[-1].append(outputs)
@@ -77,6 +82,29 @@ def cut(
     return [
         (part, [node for nodes in part for node in nodes if node in exits]) for part in segments
     ]
+
+
+def segment_of(calls: list[list[Node]], exits: list[Node], routines: Routines) -> Segment | Adopted:
+    """Return what puts one of `cut`'s segments on the tape."""
+    return Adopted(exits) if _is_region(calls[0]) else Segment(calls, exits, routines)
+
+
+class Adopted:
+    """A node that finds its own gradients, as a PyLayer's does. It serves for one run only."""
+
+    holds_python = True
+    saved: Sequence[Var] = ()  # it saves tensors, which outlive the trace like any others
+
+    def __init__(self, ports: list[Node]) -> None:
+        self._ports, self._region = ports, call_of(ports[0])
+        self.entries = list(self._region.parents)
+
+    def attach(self, parents: list[Node | None], values: list[Any]) -> list[Node]:
+        """Move the node to the tape outside, after its new parents."""
+        self._region.parents = parents
+        for node in (self._region, *self._ports):
+            node.order = Node(None, ()).order
+        return self._ports
 
 
 class Segment:
@@ -90,7 +118,7 @@ class Segment:
         inside = [node for outputs in calls for node in outputs]
         parents = dict.fromkeys(p for outputs in calls for p in call_of(outputs[0]).parents if p)
         made, leaving = set(inside), set(exits)
-        self.entries = [node for node in parents if node not in made]
+        self.entries: Sequence[Node | None] = [node for node in parents if node not in made]
         numbers = {node: at for at, node in enumerate([*self.entries, *inside])}
         saved: dict[Var, int] = {}
         self._calls = []
@@ -124,7 +152,7 @@ class Segment:
         self._compiled: dict[object, Pull] = {}
         self._touched: dict[object, frozenset[int]] = {}
 
-    def attach(self, parents: list[Node | None], values: list[Any]) -> list[Port]:
+    def attach(self, parents: list[Node | None], values: list[Any]) -> Sequence[Node]:
         """Record one run on the tape, and return the node of each exit."""
         run = _Run(None, parents, values)
         run.ports, run.segment, run.freed = {}, self, frozenset()

@@ -16,6 +16,7 @@ from typing import Any, Generic
 import numpy as np
 
 from twinstep.framework.dtypes import DType
+from twinstep.framework.ir import Program
 from twinstep.framework.registry import Op
 from twinstep.framework.sizes import Dim
 from twinstep.framework.tensor import Grad
@@ -32,7 +33,7 @@ class Trust(enum.Enum):
 
 
 _ENGINE = ("compiler", "eager", "framework", "prim", "static")
-_WITH_EFFECTS = ("check", "io", "metric", "profiler", "serialization", "summary")
+_WITH_EFFECTS = ("check", "io", "metric", "profiler", "serialization", "model_summary")
 _NUMERIC = ("numpy", "ml_dtypes", "scipy.special", "scipy.linalg")
 _NUMERIC_WITH_EFFECTS = ("numpy.random", "numpy.testing")
 _HELPERS = frozenset(
@@ -51,7 +52,7 @@ _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 
 _VALUES = frozenset({bool, bytes, int, range, str, decimal.Decimal, re.Pattern})
 _EXACT_CONSTANTS = _VALUES | {
-    *(float, complex, np.str_, DType, Dim, Grad, TensorType),
+    *(float, complex, np.str_, DType, Dim, Grad, Program, TensorType),
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.GenericAlias, types.UnionType),
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
@@ -80,6 +81,8 @@ def trust_in(module: object) -> Trust:
     if module.startswith("namedtuple_"):  # where a named tuple's `__new__` claims to live
         return Trust.OPAQUE
     package, part, *_ = [*module.split("."), ""]
+    if module in ("twinstep.static.nn", "twinstep.static.saved.layer"):
+        return Trust.API
     if package == "twinstep":
         return (
             Trust.OPAQUE if part in _ENGINE else Trust.USER if part in _WITH_EFFECTS else Trust.API

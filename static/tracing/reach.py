@@ -22,7 +22,9 @@ from twinstep.static.tracing.routes import Routes
 CONTAINERS = (tuple, frozenset, list, set, dict, collections.deque)
 EVERY_NAME = "__dict__"
 WHOLE_VALUE = "__eq__"  # mentioned by a line that compares or formats
-_ENGINE_STATE = frozenset({"_grad", "_leaf"})  # of a tensor; the tracer sees these being used
+ENGINE_STATE = frozenset(
+    {"_era", "_grad", "_leaf"}
+)  # of a tensor; the tracer sees these being used
 
 
 class Transparent:
@@ -72,7 +74,12 @@ class Reach:
         self.lasts(function, getattr(function, "__name__", "self"))
         self.settle()
         shape = self.routes.constant((len(args), *kwargs))
-        self.routes.require(f"(len(args), *kwargs) == {shape}", "the arguments changed")
+        alike = (
+            f"(len(args), *kwargs) == {shape}"
+            if kwargs
+            else f"len(args) == {len(args)} and not kwargs"
+        )
+        self.routes.require(alike, "the arguments changed")
         for at, value in enumerate(args):
             self.passes(f"args[{at}]", value, f"argument {at}")
         for name, value in kwargs.items():
@@ -166,13 +173,13 @@ class Reach:
         fact, before = self.namespace(namespace, prefix)
         fact.mentioned = self._user_names if of_module else self._names
         for name, value in before.items():
-            if name not in _ENGINE_STATE:
+            if name not in ENGINE_STATE:
                 self.when(name, functools.partial(self.follow, fact, name, value), of_module)
         return fact
 
     def passing_attributes(self, place: Place) -> None:
         """Follow each attribute of a passing object once it is mentioned."""
-        before = {name: x for name, x in vars(place.value).items() if name not in _ENGINE_STATE}
+        before = {name: x for name, x in vars(place.value).items() if name not in ENGINE_STATE}
         self._passing_namespaces.append((place, set(before)))
         for name, value in before.items():
             found = f"{place.variable}.__dict__.get({self.routes.constant(name)}, ABSENT)"
@@ -196,14 +203,18 @@ class Reach:
     def guard(self) -> Guard:
         """Return the guard of all that has been reached."""
         routes = self.routes
-        self._names -= _ENGINE_STATE
+        self._names -= ENGINE_STATE
         for (_, where, variable), had in self._passing_namespaces:
             if EVERY_NAME in self._user_names:
-                found = f"{variable}.__dict__.keys() - {routes.constant(_ENGINE_STATE)}"
+                found = f"{variable}.__dict__.keys() - {routes.constant(ENGINE_STATE)}"
             else:
                 found = f"{routes.constant(self._names)}.intersection({variable}.__dict__)"
                 had &= self._names
-            routes.require(f"{found} == {routes.constant(had)}", f"{where} changed its attributes")
+            same = f"{found} == {routes.constant(had)}"
+            routes.require(
+                same if had else f"not {variable}.__dict__ or {same}",
+                f"{where} changed its attributes",
+            )
         # `x is y` can tell what no other check does.
         if ids := [
             f"id(v{at})" for key, at in routes.positions.items() if key not in self._lasting

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 import weakref
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +18,7 @@ from twinstep.framework.views import Step, View, assign, detach
 from twinstep.static.interrupts import uninterrupted
 from twinstep.static.step import Routine, value_of
 from twinstep.static.tracing.facts import same_array
-from twinstep.static.tracing.gradients import Segment
+from twinstep.static.tracing.gradients import Adopted, Segment
 
 
 class Departure(Exception):
@@ -33,7 +31,7 @@ class Departure(Exception):
 class Attachment(NamedTuple):
     """A segment of the tape, with the places of its parents, values and exits."""
 
-    segment: Segment
+    segment: Segment | Adopted
     parents: list[int]
     values: list[int]
     exits: list[int]
@@ -49,13 +47,6 @@ class Alias(NamedTuple):
     sizes: dict[Dim, int]
 
 
-def picker(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    """Return the function that picks these places from a list."""
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-
-
 @dataclass
 class Replay:
     """What one trace does, as steps over a list of objects in which everything has its place.
@@ -68,7 +59,8 @@ class Replay:
     early_values: list[tuple[int, int]] = field(default_factory=list)  # of tensors, before the run
     early_nodes: list[tuple[int, int]] = field(default_factory=list)
     routine: Routine | None = None
-    operands: Callable[[list[Any]], Sequence[Any]] = tuple
+    operands: list[Any] = field(default_factory=list)
+    passed: list[tuple[int, int]] = field(default_factory=list)  # operands that differ by call
     reads: list[tuple[int, Array]] = field(default_factory=list)
     blanks: list[tuple[int, type[Tensor], dict[str, Any]]] = field(default_factory=list)
     leaves: list[tuple[int, int]] = field(default_factory=list)
@@ -114,8 +106,10 @@ class Replay:
 
     def compute(self, objects: list[Any]) -> None:
         """Run the Program."""
-        if self.routine is not None:
-            objects += self.routine(list(self.operands(objects)))
+        operands = self.operands.copy()
+        for position, place in self.passed:
+            operands[position] = objects[place]
+        objects += self.routine(operands)  # type: ignore[misc]
 
     def _compute_checked(self, objects: list[Any]) -> None:
         """Run a Program that holds only on one path. If it has reads, it writes nothing itself."""

@@ -54,10 +54,12 @@ def guard_use(reach: Reach, tensor: Tensor) -> None:
     if not variable:
         _guard_slot(reach, tensor, "_view", f"the memory that {where} shares")
         if tensor._view is not None:
-            reach.lasts(tensor._view.base, f"the base of {where}")
+            reach.lasts(tensor._view.settle(), f"the base of {where}")
     if variable or not has_fixed_node(tensor):
         variable = variable or routes.constant(tensor)
         same = f"{routes.constant(tracking)}({variable}) == {tracking(tensor)}"
+        if tensor._node is None:
+            same = f"{variable}._node is {variable}._view is None or {same}"
         routes.require(same, f"{where}.stop_gradient or .is_leaf changed")
     else:
         _guard_slot(reach, tensor, "_node", f"{where}.stop_gradient")
@@ -111,4 +113,6 @@ def guard_writes(reach: Reach, shadows: Sequence[Shadow]) -> None:
             [at for at, x in enumerate(passing.values()) if x.is_written],
         )
         apart = f"{routes.constant(memory.is_apart)}({', '.join(passing)})"
+        if not memory.written_positions and all(x.real._view is None for x in lasting):
+            apart = f"{' is '.join(f'{name}._view' for name in passing)} is None or {apart}"
         routes.require(apart, "an argument shares memory that is written to")

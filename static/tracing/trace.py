@@ -112,6 +112,9 @@ def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gua
     if tracer.watch.backward_line and COMPUTED in map(tracking, used):
         problem = "a backward pass in it may go on into a graph that was recorded outside"
         tracer.refuse(problem, tracer.watch.backward_line)
+    nodes = [shadow.first_node for shadow in tracer.shadows if shadow.first_node is not None]
+    if len(set(nodes)) < len(nodes):
+        tracer.refuse("two of its tensors are one node of the graph")
     if tracer.reads and any(call.op.effectful for call in tracer.program.instructions):
         tracer.refuse("it reads a value and has an op with effects", tracer.reads[0].line)
     if tracer.obstacles:

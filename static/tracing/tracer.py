@@ -148,11 +148,30 @@ class Tracer(Builder):
         if self.watch is not None and self.watch.reach.routes.name_of(shadow.real):
             self.refuse("it writes to memory that an argument shares with another tensor")
         if (view := shadow.real._view) is not None:
-            shadow._view = View(self.own(view.base), view.path, view.linked)
+            shadow._view = View(self.own(view.settle()), view.path, view.linked)
 
     def is_joined(self, shadow: Shadow) -> bool:
         """Tell whether `shadow` is a view whose writes have gone to its base's shadow."""
         return shadow.real._view is not None and id(root_of(shadow.real)) in self.joined
+
+    def retyped(self, tensor: Tensor) -> None:
+        """Make a tensor from outside the trace's own, since its new shape must show at once.
+
+        A new handle takes over its memory outside, and its shadow.
+        """
+        shadow = self.own(tensor)
+        if not isinstance(shadow, Shadow) or shadow is tensor:
+            return
+        self.refuse("it changes the shape or dtype of a tensor from outside in place")
+        shadow.real = heir = wrap(tensor._data, tensor._type, tensor._node)
+        heir._view = tensor._view
+        if tensor._era is not None:
+            tensor._era.heir, tensor._era = heir, None
+        self.program.state[id(heir)] = self.program.state.pop(id(tensor))._replace(handle=heir)
+        self.evaluator.add_input(shadow.var, heir)
+        tensor._data, tensor._node = shadow._data, shadow._node
+        tensor._view = View(shadow, (None, ()), True, shadow._data)
+        self.handles.append(weakref.ref(tensor))
 
     def create_state(self, make: Callable[[], T]) -> T:
         """Compute lasting state at once, so that this trace uses it as later ones will."""

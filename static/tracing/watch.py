@@ -282,7 +282,9 @@ class Watch:
         """Follow the globals of twinstep's own API that are neither code nor constants."""
         for name in frame.f_code.co_names:
             value = frame.f_globals.get(name, frame)
-            if not (value is frame or name.isupper() or callable(value)) and not (
+            if type(value) is tuple and set(map(type, value)) == {str}:
+                self.reach.mention(value)  # they may be looked up in `vars(self)`
+            elif not (value is frame or name.isupper() or callable(value)) and not (
                 isinstance(value, ModuleType) or trust_in(type(value).__module__) is Trust.OPAQUE
             ):
                 self.reach.mention_global(frame, name)

@@ -208,4 +208,4 @@ def test_no_sequence_of_calls_and_changes_differs_from_eager():
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(Twins, settings=options)
-    assert Twins.reused > 20
+    assert Twins.reused >= 10

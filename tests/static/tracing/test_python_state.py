@@ -656,7 +656,7 @@ def test_ordinary_pure_code_is_traced_once(as_in_eager):
             x = x + paddle.to_tensor(np.sin(np.arange(d) * np.pi / 7).astype("float32"))
             for at, block in enumerate(self.blocks):
                 x = getattr(F, self.config.activation)(block(x)) / math.sqrt(d + at)
-            parts = {i: part for i, part in zip(range(2), x.split(2, axis=1), strict=True)}
+            parts = {i: 2 * part for i, part in zip(range(2), x.split(2, axis=1), strict=True)}
             x = functools.reduce(operator.add, sorted(parts.items())[0][1:] * 2)
             with paddle.no_grad():
                 peak = x.abs().max()

@@ -104,7 +104,7 @@ def test_a_bad_index_leaves_the_state_as_it_was(warm):
     counter = Counter()
     for _ in range(warm):
         counter.step(ZERO)
-    with pytest.raises(IndexError, match="test_whole_state.py"):
+    with pytest.raises(IndexError, match="test_whole_state"):
         counter.step(paddle.to_tensor(5))
     assert counter.steps_taken() == warm
     assert counter.step(ZERO).item() == -24 * warm
