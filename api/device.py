@@ -78,9 +78,9 @@ def set_device(device: PlaceLike) -> Place:
     return place
 
 
-def get_device() -> str:
-    """Return the name of the device that new tensors are made on."""
-    return context.device
+def get_device(input: Tensor | None = None) -> str | int:
+    """Return the name of the device for new tensors, or a tensor's device number (-1: the CPU)."""
+    return context.device if input is None else int(input._type.device.partition(":")[2] or -1)
 
 
 class cuda:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from twinstep.framework.context import Context, using
 from twinstep.framework.dtypes import Array
+from twinstep.framework.errors import op_error
+from twinstep.framework.operands import as_tensor
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.variable import Var
+from twinstep.framework.views import assign
 
 if TYPE_CHECKING:
     import networkx
@@ -86,6 +90,31 @@ class Program:
     def all_parameters(self) -> list[Tensor]:
         """Return the parameters that the Program reads."""
         return [state.handle for state in self.state.values() if hasattr(state.handle, "trainable")]
+
+    def state_dict(self, mode: str = "all") -> dict[str, Tensor]:
+        """Return the parameters by name ("param"), the other state by number ("opt"), or "all"."""
+        parameters = {parameter.name: parameter for parameter in self.all_parameters()}
+        others = (s.handle for s in self.state.values() if not hasattr(s.handle, "trainable"))
+        numbered = {f"state_{number}": tensor for number, tensor in enumerate(others)}
+        return {"param": parameters, "opt": numbered, "all": parameters | numbered}[mode]
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Load every parameter, and whatever other state is given; or else raise and load none."""
+        if missing := sorted(self.state_dict("param").keys() - state_dict.keys()):
+            raise op_error(ValueError, "set_state_dict", f"the parameters {missing} are missing")
+        with using(mode=Context.mode, recording=False):
+            pairs = [
+                (key, tensor, as_tensor(state_dict[key], tensor.dtype))
+                for key, tensor in self.state_dict().items()
+                if key in state_dict
+            ]
+            for key, tensor, value in pairs:
+                if value.shape != tensor.shape:
+                    raise op_error(
+                        ValueError, "set_state_dict", f"{key!r} must be {tensor._type}", value
+                    )
+            for _, tensor, value in pairs:
+                assign(tensor, value)
 
     def global_block(self) -> Program:
         """Return the Program itself, which has no separate blocks."""

@@ -29,6 +29,8 @@ _HOMES = {
     "append_backward": "optimizer.gradients",
     "create_parameter": "nn.parameter",
     "gradients": "static.backward",
+    "load": "static.checkpoint",
+    "save": "static.checkpoint",
     "load_inference_model": "static.saved.inference",
     "save_inference_model": "static.saved.inference",
 }

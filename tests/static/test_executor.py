@@ -64,6 +64,24 @@ def test_the_startup_program_restores_the_first_values(executor):
         np.testing.assert_array_equal(model.layer.weight.numpy(), first)
 
 
+def test_training_resumes_from_a_checkpoint(executor, tmp_path):
+    def build():
+        with ts.utils.unique_name.guard():
+            return Classifier()
+
+    def train(model):
+        return [executor.run(model.main, model.feed, model.loss)[0] for _ in range(3)]
+
+    first, second = build(), build()
+    train(first)
+    static.save(first.main, tmp_path / "checkpoint")
+    expected = train(first)
+    static.load(second.main, tmp_path / "checkpoint")
+    assert train(second) == expected
+    with pytest.raises(ValueError, match="missing"):
+        second.main.set_state_dict({})
+
+
 def test_results_and_copies_of_parameters_are_the_callers(executor):
     model = Classifier()
     executor.run(model.main, model.feed)
