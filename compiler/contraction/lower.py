@@ -1,6 +1,7 @@
 """The compiler's way in: from one contraction op to the calls that compute it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from twinstep.compiler.contraction import window
@@ -32,5 +33,11 @@ def lower_contraction(
     """The calls, in order, that compute the op `name` and pass its result through `epilogue`."""
     planner = Planner(target, stressed)
     if 0 not in result_shape:
-        CONTRACTIONS[name](planner, *inputs, epilogue, **attrs)
+        element = "i32" if name == "window_argmax" else inputs[0].element
+        # A product can trade its rows for its columns, and a window's channels cannot.
+        staging = (
+            nullcontext(epilogue) if name == "dot" else planner.channels_last(epilogue, element)
+        )
+        with staging as inner:
+            CONTRACTIONS[name](planner, *inputs, inner, **attrs)
     return planner.calls

@@ -8,9 +8,9 @@ from twinstep.compiler.contraction.strip import (
     call_pointer,
     clamped,
     entry,
-    exchange,
     round_down,
     strip_function,
+    transposed,
     when_nonzero,
 )
 from twinstep.compiler.native.function import Function, Value, as_value, vector
@@ -32,10 +32,10 @@ class _Block(NamedTuple):
     column_step: Value
 
 
-def right_packing_ir(registers: Registers, transposed: bool) -> str:
-    """A function that packs a block with adjacent columns, or if `transposed` adjacent rows."""
+def right_packing_ir(registers: Registers, transposes: bool) -> str:
+    """A function that packs a block with adjacent columns, or if it `transposes`, adjacent rows."""
     fn = Function(parameters=["ptr"] * 2 + ["i64"] * 4, returns="void")
-    (_transpose if transposed else _copy)(fn, registers, _Block(*fn.parameters))
+    (_transpose if transposes else _copy)(fn, registers, _Block(*fn.parameters))
     return fn.text()
 
 
@@ -134,11 +134,8 @@ def _transpose(fn: Function, registers: Registers, block: _Block) -> None:
         target = _packed(fn, registers, block, group.index)
         with fn.loop(0, whole, lanes) as k:
             square = [fn.load(registers.type, fn.offset(s, element, k.index)) for s in sources]
-            for size in (1 << stage for stage in range(lanes.bit_length() - 1)):
-                for i in (i for i in range(lanes) if not i & size):
-                    square[i], square[i + size] = exchange(fn, square[i], square[i + size], size)
             place = fn.offset(target, element, fn.mul(k.index, panel))
-            for i, row in enumerate(square):
+            for i, row in enumerate(transposed(fn, square)):
                 fn.store(row, fn.offset(place, element, i * panel))
         with fn.loop(whole, block.depth) as k:
             place = fn.offset(target, element, fn.mul(k.index, panel))

@@ -1,7 +1,8 @@
 """Plan a contraction of strided views: pick its strip kernel and list the driver's arguments."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import (
@@ -36,8 +37,10 @@ from twinstep.compiler.contraction.schedule import (
     plan_blocks,
 )
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
+from twinstep.compiler.contraction.transposing import adjacent_axes, transposing_ir
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.target import Target
+from twinstep.framework.ops.shape import inverse
 
 _ALL_COLUMNS = -1
 _WHOLE_DEPTH = 1 << 62
@@ -49,6 +52,8 @@ _STREAMING_ROWS = 96
 _STREAMING_DEPTH = 96
 _STREAMING_BYTES = 1024
 _SHALLOW_DEPTH = 64
+_LEAST_SQUARE = 6
+_TRANSPOSED_ROWS = 32
 # Steps of a multiple of this reach only a few sets of the level 1 cache.
 CLASHING_BYTES = 512
 
@@ -141,9 +146,63 @@ class Planner:
         self, source: Operand, borders: Sequence[Border] | None = None, fill: float = 0
     ) -> Operand:
         """A row-major copy of a view, with a border of `fill`."""
+        rows = adjacent_axes(source)
+        if not borders and self._is_worth_transposing(source, rows):
+            result = temporary(source.shape, source.element)
+            self._transpose(source, Epilogue((), (result,)), rows, [len(source.shape) - 1])
+            return result
         result, call = copied(source, borders, fill, self.target)
         self.calls.append(call)
         return result
+
+    @contextmanager
+    def channels_last(self, epilogue: Epilogue, element: str) -> Iterator[Epilogue]:
+        """The epilogue for the body's calls, whose vectors run along the last axis.
+
+        If the result is laid out otherwise, they write a buffer that a last call transposes.
+        """
+        result = epilogue.writes[0]
+        columns = adjacent_axes(*epilogue.writes, *epilogue.reads)
+        if not self._is_worth_transposing(result, columns):
+            yield epilogue
+            return
+        last = len(result.shape) - 1
+        order = [*(axis for axis in range(last) if axis not in columns), *columns, last]
+        staged = permuted(temporary(permuted(result, order).shape, element), inverse(order))
+        yield Epilogue((), (staged,))
+        self._transpose(staged, epilogue, [last], columns)
+
+    def _is_worth_transposing(self, operand: Operand, adjacent: Sequence[int]) -> bool:
+        least = 2 if self.stressed else _LEAST_SQUARE
+        sides = Axes.of(operand, adjacent).size, operand.shape[-1]
+        return (
+            len(operand.shape) - 1 not in adjacent
+            and min(sides) >= least
+            and 0 not in operand.shape
+        )
+
+    def _transpose(
+        self, source: Operand, epilogue: Epilogue, rows: Sequence[int], columns: Sequence[int]
+    ) -> None:
+        """Pass a view that is contiguous along `rows` through an epilogue, along `columns`."""
+        batch = [axis for axis in range(len(source.shape)) if axis not in (*rows, *columns)]
+
+        def arranged(operand: Operand) -> Operand:
+            outer, column = permuted(operand, [*batch, *rows]), Axes.of(operand, columns)
+            return outer._replace(
+                shape=(*outer.shape, column.size), strides=(*outer.strides, *column.strides)
+            )
+
+        registers, left = Registers.of(source.element, self.target), arranged(source)
+        step = left.strides[-1]
+        method = _Method(
+            shared_kernel(transposing_ir, registers),
+            Steps(step, 0, 0, step, _ALL_COLUMNS),
+            Limits(1, cost=4, columns=64, strip_rows=_TRANSPOSED_ROWS),
+        )
+        unread = permuted(left, [*range(len(batch)), -1])
+        product = Product(left, unread, map_operands(epilogue, arranged), len(batch), len(rows))
+        self._drive(product, method, 1)
 
     def multiply(self, product: Product) -> None:
         """Add the calls of a matrix product."""

@@ -164,3 +164,12 @@ def exchange(fn: Function, first: Value, second: Value, size: int) -> tuple[Valu
     lanes = first.lanes
     low = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
     return fn.shuffle(first, second, low), fn.shuffle(first, second, [i + size for i in low])
+
+
+def transposed(fn: Function, rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square whose rows are vectors."""
+    square = list(rows)
+    for size in (1 << stage for stage in range(len(square).bit_length() - 1)):
+        for i in (i for i in range(len(square)) if not i & size):
+            square[i], square[i + size] = exchange(fn, square[i], square[i + size], size)
+    return square

@@ -21,6 +21,7 @@ from twinstep.compiler.contraction.copying import Border
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Operand
 from twinstep.compiler.contraction.product import CLASHING_BYTES, Planner, Product, map_operands
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
+from twinstep.framework.ops.shape import inverse
 from twinstep.framework.ops.sliding import Slide, first_real_taps, slid_shape
 
 Sizes = tuple[int, ...]
@@ -170,21 +171,18 @@ def _padded(
         lead = min(max(0, before), size + before + after)
         borders.append((lead, size + before + after - kept - lead))
     borders.append((0, 0))
-    scattered = Axes.of(x, [-1]).stride != 1
-    if not (copy or any(map(any, borders)) or (scattered and adjacent_channels)):
+    if Axes.of(x, [-1]).stride != 1:
+        if any(map(any, borders)):
+            # Padding runs along memory, so the channels stay first for now.
+            order = [0, len(x.shape) - 1, *range(1, len(x.shape) - 1)]
+            x = planner.copy(permuted(x, order), [borders[axis] for axis in order], fill)
+            x = permuted(x, inverse(order))
+        return planner.copy(x) if adjacent_channels else x
+    if not (copy or any(map(any, borders))):
         return x
-    order = list(range(len(x.shape)))
-    if scattered and not adjacent_channels:
-        order.insert(1, order.pop())  # Channels came first in memory, and can stay so.
-    elif (
-        x.shape[-1] * ELEMENT_BYTES[x.element] % CLASHING_BYTES == 0
-        and not copy
-        and not adjacent_channels
-    ):
+    if x.shape[-1] * ELEMENT_BYTES[x.element] % CLASHING_BYTES == 0 and not adjacent_channels:
         borders[-1] = 0, 16  # Keeps neighbouring positions out of one another's cache sets.
-    result = planner.copy(permuted(x, order), [borders[axis] for axis in order], fill)
-    result = permuted(result, [order.index(axis) for axis in range(len(order))])
-    return sliced(result, len(order) - 1, 0, 1, x.shape[-1])
+    return sliced(planner.copy(x, borders, fill), len(x.shape) - 1, 0, 1, x.shape[-1])
 
 
 def _overlapping(
