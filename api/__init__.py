@@ -34,8 +34,8 @@ dtype = _dtypes.DType
 bool = _dtypes.bool_
 uint8 = _dtypes.uint8
 int8 = _dtypes.int8
-int16 = _dtypes.int16
-int32 = _dtypes.int32
+int16 = short = _dtypes.int16
+int32 = int = _dtypes.int32
 int64 = long = _dtypes.int64
 float16 = half = _dtypes.float16
 bfloat16 = _dtypes.bfloat16
@@ -52,9 +52,17 @@ _LAZY = {
     "device": "Place CPUPlace CUDAPlace set_device get_device is_compiled_with_cuda",
     "utils.dlpack": "from_dlpack to_dlpack",
     "distributed": "DataParallel",
+    "nn.functional": "adaptive_avg_pool1d conv1d conv2d conv3d group_norm layer_norm",
     "model_summary": "summary",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+
+
+def _program_html(program: static.Program) -> Any:
+    return importlib.import_module("twinstep.check.page").program_html(program)
+
+
+static.Program._repr_html_ = _program_html  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> Any:

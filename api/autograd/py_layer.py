@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from twinstep.framework.backward import fit_gradient
@@ -14,6 +15,9 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.tape import Region
 from twinstep.framework.tensor import Tensor, snapshot, wrap
 from twinstep.framework.types import TensorType
+
+# The checker sets this to see each call as a whole: `stand_in(layer, args, kwargs)` replaces it.
+stand_in: ContextVar[Callable[..., Any] | None] = ContextVar("stand_in", default=None)
 
 
 class PyLayerContext:
@@ -129,6 +133,8 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record `backward` as its gradient."""
+        if (replacement := stand_in.get()) is not None:
+            return replacement(cls, args, kwargs)
         ctx, inputs = PyLayerContext(), _tensors_in([*args, *kwargs.values()])
         with using(recording=False):
             result = cls.forward(ctx, *args, **kwargs)

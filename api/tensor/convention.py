@@ -91,19 +91,23 @@ def conventional(function: F) -> F:
     """Give `function` Paddle's calling convention."""
     code = getattr(function, "__wrapped__", function).__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    tensors = {
-        name for name in names if function.__annotations__.get(name) in ("Tensor", "Tensor | None")
-    }
+    annotations = function.__annotations__
+    tensors = {name for name in names if annotations.get(name) in ("Tensor", "Tensor | None")}
     positions = [at for at, name in enumerate(names[: code.co_argcount]) if name in tensors]
     plain_count = min(names.index("out"), code.co_argcount) if "out" in names else sys.maxsize
+
+    def converted(name: str, value: Any) -> Tensor | None:
+        if value is None and annotations[name] == "Tensor":
+            raise op_error(TypeError, function.__name__, f"{name} must be a Tensor, not None")
+        return None if value is None else as_tensor(value)
 
     def in_general(args: list[Any], kwargs: dict[str, Any]) -> Any:
         kwargs = _without_aliases(kwargs, names, function.__name__)
         for at in positions:
-            if at < len(args) and args[at] is not None:
-                args[at] = as_tensor(args[at])
+            if at < len(args):
+                args[at] = converted(names[at], args[at])
         for name in tensors & kwargs.keys():
-            kwargs[name] = None if kwargs[name] is None else as_tensor(kwargs[name])
+            kwargs[name] = converted(name, kwargs[name])
         result = function(*args, **kwargs)
         if placement := {key: kwargs[key] for key in _PLACEMENT if key in kwargs}:
             result = placed(result, **placement)

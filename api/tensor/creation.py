@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -176,6 +177,23 @@ def _filling(title: str, value: int, doc: str) -> tuple[Maker, Maker]:
 zeros, zeros_like = _filling("zeros", 0, "a tensor of zeros")
 ones, ones_like = _filling("ones", 1, "a tensor of ones")
 empty, empty_like = _filling("empty", 0, "a tensor to be filled later (it holds zeros)")
+
+
+def _typed_constructor(title: str, dtype: DType) -> Callable[..., Tensor]:
+    def construct(*data: Any) -> Tensor:
+        sizes = builtins.all(isinstance(item, int) for item in data)
+        return zeros(data or [0], dtype) if sizes else to_tensor(*data, dtype=dtype)
+
+    return named(
+        title, f"Return {dtype.name} data as a tensor, or zeros of these sizes.", construct
+    )
+
+
+BoolTensor = _typed_constructor("BoolTensor", dtypes.bool_)
+IntTensor = _typed_constructor("IntTensor", dtypes.int32)
+LongTensor = _typed_constructor("LongTensor", dtypes.int64)
+FloatTensor = _typed_constructor("FloatTensor", dtypes.float32)
+DoubleTensor = _typed_constructor("DoubleTensor", dtypes.float64)
 
 
 def _is_float(value: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from twinstep.framework.context import context
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axis, as_shape, as_size, as_tensor
 from twinstep.framework.ops import shape as ops
@@ -144,7 +145,12 @@ def dsplit(x: Tensor, num_or_indices: Ints, name: Name = None) -> list[Tensor]:
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Return a view of each slice along an axis."""
     at = _axis_of(input, axis, "unbind")
-    return [input[(*[slice(None)] * at, row)] for row in range(input._type.shape[at])]
+    rows = [input[(*[slice(None)] * at, row)] for row in range(input._type.shape[at])]
+    if rows and not rows[0].stop_gradient:
+        # One node for all the rows: on its own, each would have a gradient of the input's size.
+        for row, piece in zip(rows, unstack(input, at), strict=True):
+            context.mode.own(row)._node = context.mode.own(piece)._node
+    return rows
 
 
 @public

@@ -18,7 +18,7 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axes, as_axis, as_shape, as_size, as_tensor
 from twinstep.framework.ops import shape as ops
 from twinstep.framework.ops.checks import broadcast_shapes, replaced
-from twinstep.framework.ops.index import take
+from twinstep.framework.ops.index import check_index, take
 from twinstep.framework.ops.special import bitcast
 from twinstep.framework.sizes import Dim, Extent, Shape, derive, product
 from twinstep.framework.tensor import Tensor, snapshot
@@ -315,6 +315,17 @@ def unfold(x: Tensor, axis: int, size: int, step: int, name: Name = None) -> Ten
         raise op_error(ValueError, "unfold", f"no windows of size {size} and step {step} fit", x)
     index = unsqueeze(ops.iota(size=room // step + 1) * step, 1) + ops.iota(size=size)
     return moveaxis(take(x, index, axis=at), at + 1, -1)
+
+
+@public
+def as_strided(x: Tensor, shape: Ints, stride: Ints, offset: int = 0, name: Name = None) -> Tensor:
+    """Return a copy of the flattened `x` read with these strides, from `offset` bytes on."""
+    index = as_tensor(offset // x.dtype.itemsize)
+    for size, step in zip(
+        as_shape(shape, "as_strided"), as_shape(stride, "as_strided"), strict=True
+    ):
+        index = unsqueeze(index, -1) + ops.iota(size=size) * step
+    return take(flatten(x), check_index(index, size=x._type.size, wrap=False), axis=0)
 
 
 def _at_least(inputs: Sequence[Any], rank: int) -> Any:

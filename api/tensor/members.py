@@ -14,6 +14,7 @@ from twinstep.framework.context import context, using
 from twinstep.framework.dtypes import Array, DTypeLike
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_tensor
+from twinstep.framework.sizes import product
 from twinstep.framework.tensor import Grad, Size, Tensor, snapshot
 from twinstep.tensor import creation, manipulation, special
 from twinstep.tensor.convention import Ints, overwrite, placed, spreads
@@ -115,6 +116,25 @@ def apply(self: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 @_member
+def apply_(self: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
+    """Replace this tensor by `func` of it."""
+    return views.assign(self, func(self), "apply_")
+
+
+@_member
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    """Return the step in elements along each axis, or along one, in row-major order."""
+    steps = [product(self.shape[axis + 1 :]) for axis in range(self.ndim)]
+    return steps if dim is None else steps[dim]
+
+
+@_member
+def split_with_sizes(self: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
+    """Cut the tensor into parts of these sizes."""
+    return self.split(list(split_sizes), dim)
+
+
+@_member
 def dim(self: Tensor) -> int:
     """Return the number of axes."""
     return self.ndim
@@ -136,6 +156,7 @@ MEMBERS.update(
     itemsize=property(element_size),
     T=property(_reversed_axes),
     mT=property(manipulation.matrix_transpose),
+    strides=property(stride),
     repeat=manipulation.tile,
 )
 

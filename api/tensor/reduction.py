@@ -10,8 +10,8 @@ from twinstep.framework import arithmetic, dtypes
 from twinstep.framework.dtypes import DTypeLike
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_axes, as_axis, astype, floating, scalar
+from twinstep.framework.ops import activation, reduce
 from twinstep.framework.ops import elementwise as ew
-from twinstep.framework.ops import reduce
 from twinstep.framework.ops.checks import reduced
 from twinstep.framework.ops.complex import absolute
 from twinstep.framework.ops.shape import reshape, sum_to
@@ -190,6 +190,16 @@ def std(
     """Return the standard deviation over `axis`."""
     result = flat_root(_variance(x, axis, keepdim, bool(unbiased), "std"))
     return astype(result, x.dtype) if x.dtype.is_half else result
+
+
+@public
+def softmax(
+    input: Tensor, dim: Int = None, dtype: DTypeLike | None = None, *, out: Out = None
+) -> Tensor:
+    """Return the softmax along `dim`; by default axis 0 of a tensor with 1 or 3 axes, else 1."""
+    x = astype(input, dtype or input.dtype)
+    line, at = along(x, int(x.ndim not in (0, 1, 3)) if dim is None else dim, "softmax")
+    return reshape(activation.softmax(line, axis=at), shape=x._type.shape)
 
 
 @public

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 from twinstep.framework import arithmetic, dtypes
 from twinstep.framework.dtypes import DTypeLike
-from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_size, as_tensor, astype, full
 from twinstep.framework.ops import index as index_ops
 from twinstep.framework.ops import reduce
 from twinstep.framework.ops import search as ops
 from twinstep.framework.ops.scan import record_positions
 from twinstep.framework.ops.shape import broadcast_to, concat, iota, reshape, slice_axis
-from twinstep.framework.sizes import Extent, derive, known
+from twinstep.framework.sizes import derive
 from twinstep.framework.tensor import Tensor
 from twinstep.tensor.convention import Int, Name, Out, one_of, public
 from twinstep.tensor.indexing import take_along_axis
@@ -57,18 +56,6 @@ def msort(input: Tensor, *, out: Out = None) -> Tensor:
     return sort(input, 0)
 
 
-def _ranked(
-    x: Tensor, axis: Int, first: Extent, k: Extent, largest: bool, op: str
-) -> tuple[Tensor, Tensor, int]:
-    """Return what `along` makes of `x`, the positions of ranks `first` to `k`, and their axis."""
-    line, at = along(x, -1 if axis is None else axis, op)
-    size = line._type.shape[at]
-    if known((k, size)) and not 0 <= first <= k <= size:
-        raise op_error(ValueError, op, f"k is {k}, but the axis has {size} elements", x)
-    order = ops.argsort(line, axis=at, descending=bool(largest))
-    return line, slice_axis(order, at, first, k - first), at
-
-
 @public
 def topk(
     x: Tensor,
@@ -81,7 +68,9 @@ def topk(
     out: Out = None,
 ) -> Picked:
     """Return the `k` largest or smallest values along an axis, in order, and their positions."""
-    return _picked(x, *_ranked(x, axis, 0, as_size(k, "topk"), largest, "topk"))
+    line, at = along(x, -1 if axis is None else axis, "topk")
+    order = ops.topk(line, axis=at, count=as_size(k, "topk"), descending=bool(largest))
+    return _picked(x, line, order, at)
 
 
 @public
@@ -89,7 +78,9 @@ def kthvalue(
     x: Tensor, k: int, axis: Int = None, keepdim: bool = False, name: Name = None
 ) -> Picked:
     """Return the `k`th smallest value along an axis, counting from 1, and its position."""
-    return _picked(x, *_ranked(x, axis, k - 1, k, False, "kthvalue"), keepdim)
+    line, at = along(x, -1 if axis is None else axis, "kthvalue")
+    order = ops.topk(line, axis=at, count=as_size(k, "kthvalue"), descending=False)
+    return _picked(x, line, slice_axis(order, at, k - 1, 1), at, keepdim)
 
 
 @public
@@ -227,7 +218,7 @@ def repeat_interleave(
     else:
         counts = index_ops.check_index(as_tensor(repeats), size=2**62, wrap=False)
         counts = broadcast_to(counts, shape=(size,))
-        slots = ops.count_to(reduce.sum_over(counts, 0))
+        slots = iota(size=ops.bind_sizes(reduce.sum_over(counts, 0))._type.shape[1])
         sources = ops.searchsorted(reduce.cumsum(counts, axis=0), slots, right=True)
     if output_size is not None:
         sources = reshape(sources, shape=(as_size(output_size, op),))

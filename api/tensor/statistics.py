@@ -24,7 +24,7 @@ from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import reduce, scan
 from twinstep.framework.ops.checks import reduced
 from twinstep.framework.ops.index import check_index, scatter_add
-from twinstep.framework.ops.search import count_to
+from twinstep.framework.ops.search import bind_sizes
 from twinstep.framework.ops.shape import reshape
 from twinstep.framework.sizes import product
 from twinstep.framework.tensor import Tensor, snapshot
@@ -143,11 +143,11 @@ def bincount(
         raise op_error(ValueError, "bincount", "the input must be 1-D and minlength at least 0", x)
     index = check_index(x, size=2**62, wrap=False)
     greatest = reduce.reduce_max(index, axes=(0,), keepdim=False)
-    bins = count_to(arithmetic.maximum(greatest + 1, minlength))
+    bins = bind_sizes(arithmetic.maximum(greatest + 1, minlength))._type.shape[1:]
     terms = full_like(index, 1)
     if weights is not None:
         terms = weights if weights.dtype.differentiable else astype(weights, dtypes.float64)
-    return scatter_add(astype(bins * 0, terms.dtype), index, terms, axis=0)
+    return scatter_add(full(bins, 0, terms.dtype), index, terms, axis=0)
 
 
 def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:

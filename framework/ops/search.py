@@ -11,10 +11,16 @@ from twinstep.framework import dtypes
 from twinstep.framework.dtypes import Array
 from twinstep.framework.operands import astype
 from twinstep.framework.ops import elementwise as ew
-from twinstep.framework.ops.checks import broadcast_shapes, require_axis, require_dtype, same_shape
+from twinstep.framework.ops.checks import (
+    broadcast_shapes,
+    replaced,
+    require_axis,
+    require_dtype,
+    same_shape,
+)
 from twinstep.framework.ops.index import require_in_range, scatter_add, take
 from twinstep.framework.registry import Op, register_op
-from twinstep.framework.sizes import new_symbol
+from twinstep.framework.sizes import Extent, known, new_symbol
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 
@@ -33,6 +39,32 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
 
 
 argsort = register_op("argsort", _order_type, _argsort)
+
+
+def _leading(x: Array, *, axis: int, count: int, descending: bool) -> Any:
+    """Return the first `count` of `_argsort`, and sort only those."""
+    rows, size = np.moveaxis(x, axis, -1), x.shape[axis]
+    if not 0 < count * 4 < size or (x != x).any():
+        return _argsort(x, axis=axis, descending=descending).take(np.arange(count), axis)
+    rank = size - count if descending else count - 1
+    cut = np.partition(rows, rank)[..., rank, None]
+    better, tied = rows > cut if descending else rows < cut, rows == cut
+    room = count - better.sum(-1, keepdims=True)
+    if (tied.sum(-1, keepdims=True) > room).any():
+        tied &= tied.cumsum(-1) <= room
+    chosen = (np.flatnonzero(better | tied) % size).reshape(*rows.shape[:-1], count)
+    order = _argsort(np.take_along_axis(rows, chosen, -1), axis=x.ndim - 1, descending=descending)
+    return np.moveaxis(np.take_along_axis(chosen, order, -1), -1, axis)
+
+
+def _leading_type(x: TensorType, *, axis: int, count: Extent, descending: bool) -> TensorType:
+    order, size = _order_type(x, axis=axis, descending=descending), x.shape[axis]
+    if known((count, size)) and not 0 <= count <= size:
+        raise ValueError(f"k is {count}, but the axis has {size} elements")
+    return order.like(replaced(x.shape, axis, count))
+
+
+topk = register_op("topk", _leading_type, _leading)
 
 
 def _searchsorted_type(edges: TensorType, values: TensorType, *, right: bool) -> TensorType:
@@ -70,11 +102,18 @@ def _groups(x: Array) -> Any:
 # Of the distinct slices along axis 0, in order: first positions, each slice's group, and counts.
 unique_groups = register_op("unique_groups", _groups_types, _groups, dynamic=True)
 
-# 0, 1, 2, ... with a length that is data.
-count_to = register_op(
-    "count_to",
-    lambda count: count.like([new_symbol()], dtypes.int64),
-    lambda count: np.arange(count.item(), dtype=np.int64),
+
+def _bind_sizes(sizes: Array) -> Array:
+    if (sizes < 0).any():
+        raise ValueError(f"a size that comes from data cannot be negative, as in {sizes.tolist()}")
+    return np.empty((0, *sizes.ravel().tolist()), sizes.dtype)
+
+
+# Turns data into sizes: an empty tensor whose further axes have the sizes that `sizes` holds.
+bind_sizes = register_op(
+    "bind_sizes",
+    lambda sizes: sizes.like((0, *(new_symbol() for _ in range(sizes.size)))),
+    _bind_sizes,
     dynamic=True,
 )
 

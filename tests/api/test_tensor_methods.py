@@ -8,6 +8,8 @@ import pytest
 
 import twinstep as ts
 from twinstep import method_stub
+from twinstep.framework.builder import trace
+from twinstep.framework.types import tensor_type
 
 
 def test_the_stub_is_current():
@@ -67,6 +69,19 @@ def test_in_place_forms_are_differentiated(run):
     y, grad = run(build, np.array([1.0, 3.0]))
     np.testing.assert_allclose(y, [[np.e, 9]], strict=True)
     np.testing.assert_allclose(grad, [2 * np.e, 6])
+
+
+def test_the_gradient_of_unbind_is_built_once_and_sees_writes():
+    def total(x):
+        x.stop_gradient = False
+        return ts.grad(ts.stack(x.unbind()), x)
+
+    program = trace(total, [tensor_type([50, 2], "float32")])
+    assert not {"update_slice", "add"} & {call.op.name for call in program.instructions}
+    x = ts.ones([2], requires_grad=True)
+    first, second = (x * 1).unbind()
+    first.scale_(3.0)
+    assert ts.grad(first + second, x)[0].tolist() == [3, 1]
 
 
 def test_an_earlier_view_survives_a_change_of_shape():

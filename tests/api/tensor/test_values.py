@@ -91,6 +91,14 @@ def test_stable_forms():
     assert ts.i1e(ts.to_tensor(1e4, "float64")).item() == special.i1e(1e4)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("k", [0, 1, 7, 60])
+def test_topk_is_the_start_of_a_stable_sort(k, largest):
+    x = np.random.default_rng(0).integers(20, size=(2, 60, 3))
+    expected = (-x if largest else x).argsort(1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(ts.topk(x, k, 1, largest).indices.numpy(), expected, strict=True)
+
+
 def test_ties_and_nan_in_order():
     x = ts.to_tensor([1, np.nan, 3, 1, 3])
     assert x.argsort(descending=True).tolist() == [1, 2, 4, 0, 3]
@@ -173,6 +181,7 @@ X = np.ones((2, 3), np.float32)
         (IndexError, "out of range", lambda x: x.take_along_axis(ts.to_tensor([[3]]), 1)),
         (IndexError, "out of range", lambda x: x.gather_nd(ts.to_tensor([[0, 3]]))),
         (IndexError, "out of range", lambda x: x.repeat_interleave(ts.to_tensor([1, -1]), 0)),
+        (TypeError, "exp: x must be a Tensor", lambda x: ts.exp(None)),
         (TypeError, "concat", lambda x: ts.concat([x, x.astype("float64")])),
         (TypeError, "write 'axis'", lambda x: x.max(dim=1)),
         (TypeError, "not both", lambda x: x.sum(axis=0, dim=1)),
