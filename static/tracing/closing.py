@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from typing import Any
 
 from twinstep.framework.context import using
 from twinstep.framework.ops.shape import size_value
+from twinstep.framework.passes import prune
 from twinstep.framework.sizes import known, symbols_in
 from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
@@ -127,6 +129,11 @@ class Closing:
         replay.is_tentative = bool(tracer.reads or tracer.catches)
         replay.commits_in_python = bool(replay.writes or replay.nodes or given_grads)
         replay.changes_state = replay.commits_in_python or bool(self._updates)
+        if tracer.fallible:
+            needed = [*self._outputs, *self._updates.values()]
+            kept = set(prune(tracer.program, needed).variables())
+            for var in itertools.filterfalse(kept.__contains__, tracer.fallible):
+                self._value_place(var)
         if compiled:
             outputs = list(reversed(self._outputs))
             replay.routine, operands = self._routines.find(tracer.program, outputs, self._updates)

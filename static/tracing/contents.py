@@ -32,6 +32,8 @@ from twinstep.static.tracing.tensor_guards import guard_type
 MOST_ITEMS = 100_000  # in all containers together
 MOST_ARRAY_BYTES = 1 << 20
 
+_MEMOIZED = type(functools.cache(len))
+_NO_INSTANCE = (types.ModuleType, types.NoneType)
 _CELL = operator.attrgetter("cell_contents")
 _METHODS = (types.FunctionType, staticmethod, classmethod, Transparent)
 # What wrappers hold, none of which can be replaced.
@@ -39,6 +41,7 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.MethodWrapperType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -67,6 +70,8 @@ def visit(reach: Reach, place: Place) -> None:
     elif kind is Op:  # a user's. Its kernel runs on every call, but its rules only while tracing.
         for rule in (value.shape, value.composite, *(value.grad.rules if value.grad else ())):
             reach.lasts(rule, value.name)
+    elif kind is _MEMOIZED and not purity.is_pure(value):
+        reach.field(place, _remembered, where)
     elif kind is np.ndarray:
         _visit_array(reach, place)
     elif kind is weakref.ref:
@@ -83,7 +88,16 @@ def visit(reach: Reach, place: Place) -> None:
         reach.refuse(f"{where} keeps its state where no guard can see it")
 
 
-_NO_INSTANCE = (types.ModuleType, types.NoneType)
+def _remembered(memoized: Any) -> tuple[Any, ...]:
+    """Return what an `lru_cache` holds: its function, its keys and its results."""
+    held = [x for x in gc.get_referents(memoized) if x is not vars(memoized)]
+    if memoized.cache_info().maxsize is not None:  # its dict has only links to what is listed
+        held = [x for x in held if type(x) is not dict or not _is_links(x)]
+    return tuple(sorted((x for x in held if x is not _MEMOIZED), key=id))
+
+
+def _is_links(cache: dict[Any, Any]) -> bool:
+    return any(type(link).__name__ == "_lru_list_elem" for link in cache.values())
 
 
 def _require_pure(reach: Reach, place: Place) -> None:

@@ -158,7 +158,8 @@ class Names(Fact):
             if not same(now := self.owner.get(name, ABSENT), old):
                 return _changed(f"{self.where}{name}", old, now)
         for name in self.owner.keys() - self.had:
-            if self.mentioned is None or name in self.mentioned:
+            is_special = self.mentioned != () and str(name).startswith("__")  # as `__bool__` is
+            if self.mentioned is None or name in self.mentioned or is_special:
                 return _changed(f"{self.where}{name}", ABSENT, None)
         return None
 

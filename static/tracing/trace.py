@@ -11,6 +11,7 @@ from twinstep.framework import dtypes, random
 from twinstep.framework.context import context, using
 from twinstep.static.tracing.closing import Closing
 from twinstep.static.tracing.facts import Fact
+from twinstep.static.tracing.gradients import recorded_calls
 from twinstep.static.tracing.guard import Guard
 from twinstep.static.tracing.replay import Replay
 from twinstep.static.tracing.results import Maker
@@ -109,9 +110,11 @@ def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gua
     if tracer.watch is None:
         return None
     reach, used = tracer.watch.reach, [shadow.real for shadow in tracer.shadows]
-    if tracer.watch.backward_line and COMPUTED in map(tracking, used):
+    walks, tracer.watch.walks = dict(tracer.watch.walks), []
+    computed = {tensor._node for tensor in used if tracking(tensor) == COMPUTED}
+    if computed and computed.intersection(recorded_calls(walks, computed.__contains__)[1]):
         problem = "a backward pass in it may go on into a graph that was recorded outside"
-        tracer.refuse(problem, tracer.watch.backward_line)
+        tracer.refuse(problem, next(iter(walks.values())))
     nodes = [shadow.first_node for shadow in tracer.shadows if shadow.first_node is not None]
     if len(set(nodes)) < len(nodes):
         tracer.refuse("two of its tensors are one node of the graph")

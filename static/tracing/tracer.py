@@ -65,6 +65,7 @@ class Tracer(Builder):
         self.obstacles: list[Reason] = []
         self.is_new_state = False
         self.catches = False  # whether its Python could handle an error of the Program's
+        self.fallible: list[Var] = []  # computed even if unused, since eager mode might raise
         self._caller = id(sys._getframe(1))
         self.loop_entries = 0  # the reads that only tell whether a `while_loop` runs at all
         self.first_order = Node(None, ()).order
@@ -198,13 +199,15 @@ class Tracer(Builder):
         outputs, types = super().run(signature, values, overwrite)
         if signature.op.dynamic:
             types = self.evaluator.rename_sizes(outputs)
-        if may_fail(signature) and is_handled(self._caller):
-            self.catches = True
-            try:
-                self.unwatched(self.evaluator.value, outputs[0])
-            except Exception:
-                self.refuse("it catches an error")
-                raise
+        if outputs and may_fail(signature.op, values):
+            if is_handled(self._caller):
+                self.catches = True
+                try:
+                    self.unwatched(self.evaluator.value, outputs[0])
+                except Exception:
+                    self.refuse("it catches an error")
+                    raise
+            self.fallible.append(outputs[0])
         return outputs, types
 
     def read(self, tensor: Tensor) -> Array:

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from twinstep.framework import backward
 from twinstep.framework.context import user_line
+from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing.contents import visit
 from twinstep.static.tracing.purity import (
@@ -93,6 +94,9 @@ def _lines(code: CodeType) -> dict[int | None, _Line]:
         named = instruction.opcode in dis.hasname
         line.rebinds |= opname in _REBINDS or (opname == "STORE_DEREF" and name in code.co_freevars)
         line.mutates |= opname in _CHANGES_ITEMS or (named and name in _MUTATORS)
+        if named and name in ("format", "format_map"):  # "{0.rate}" reads an attribute
+            texts = " ".join(text for text in code.co_consts if isinstance(text, str))
+            line.attributes += re.findall(r"\.(\w+)", texts)
         if named and name in _IMPLIED:
             line.attributes.append(_IMPLIED[name])
     return lines
@@ -172,7 +176,7 @@ class Watch:
 
     def __init__(self, refuse: Callable[[str, str], None]) -> None:
         self.reach = Reach(visit, self._refuse)
-        self.backward_line: str | None = None  # of the first backward pass, if one ran
+        self.walks: list[tuple[Node, str]] = []  # where backward passes began, and their lines
         self._report = refuse
         self._line: str | None = None
         self._started: dict[int, tuple[CodeType, Trust]] = {}
@@ -245,7 +249,7 @@ class Watch:
         if started:
             return self._on_line if trust is Trust.USER else None
         if code is backward.walk.__code__:
-            self.backward_line = self.backward_line or user_line()
+            self.walks += [(node, user_line()) for node, _ in frame.f_locals["seeds"] if node]
             return None
         if trust is Trust.OPAQUE:
             _unwatched[id(code)] = code

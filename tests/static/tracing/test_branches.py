@@ -88,6 +88,20 @@ def test_an_error_can_be_caught_inside(order):
         assert function(paddle.to_tensor(index)).item() == (index if index < 3 else -1)
 
 
+def test_an_op_that_is_only_a_check_is_kept():
+    @to_static
+    def is_positive_definite(matrix):
+        try:
+            paddle.linalg.cholesky(matrix)
+        except (ValueError, np.linalg.LinAlgError):
+            return False
+        return True
+
+    signs = (1, 1, -1, 1)
+    assert [is_positive_definite(paddle.eye(2) * k) for k in signs] == [k > 0 for k in signs]
+    assert is_positive_definite.counts.reused == 2
+
+
 def test_an_exported_program_keeps_unknown_sizes_and_refuses_branches():
     layer = paddle.nn.Linear(2, 3)
     program, result = export(lambda x, k: {"y": layer(x) * k}, [InputSpec([-1, 2]), 2.0])

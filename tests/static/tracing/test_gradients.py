@@ -136,6 +136,23 @@ def test_a_backward_pass_inside_goes_on_outside(as_in_eager):
     as_in_eager(scenario)
 
 
+def test_a_step_that_detaches_its_recurrent_state_is_reused(as_in_eager):
+    def scenario(compiled):
+        cell, h = nn.GRUCell(2, 2), paddle.zeros([1, 2])
+
+        @compiled
+        def step(x, h):
+            _, h = cell(x, h.detach())
+            h.sum().backward()
+            return h
+
+        for _ in range(5):
+            h = step(paddle.rand([1, 2]), h)
+            yield h, grads(cell)
+
+    assert as_in_eager(scenario).counts == (3, 2, 0)
+
+
 def test_writes_to_a_tracked_argument(as_in_eager):
     def function(x, weight):
         x[1:] = x[:-1] * weight

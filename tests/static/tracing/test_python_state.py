@@ -465,6 +465,40 @@ def numpy_object():
 
 
 @case
+def attribute_in_a_format_string():
+    config = Plain()
+    return (lambda x: x * float("{0.k}".format(config))), setter(config, "k")  # noqa: UP030, UP032
+
+
+@case
+def operator_defined_later():
+    kind = type("Flag", (), {})
+    flag = kind()
+    return (
+        lambda x: x * (2 if flag else 3)
+    ), lambda k: k > 2 and setattr(kind, "__len__", lambda _: int(k) - 3)
+
+
+@case
+def object_from_a_cache():
+    settings = functools.lru_cache(lambda name: {})
+    return (lambda x: x * settings("a")["k"]), lambda value: settings("a").update(k=value)
+
+
+@case
+def refilled_cache():
+    config = Plain()
+    table = functools.cache(lambda: paddle.full([3], config.k))
+
+    def change(value):
+        config.k = value
+        table.cache_clear()
+        table()
+
+    return (lambda x: x * table()), change
+
+
+@case
 def nested_traced_function():
     config = Plain()
     inner = paddle.jit.to_static(lambda x: x * config.k)

@@ -169,15 +169,15 @@ def test_ctrl_c_leaves_whole_steps():
 
 
 def growth(step, count):
-    """Return the bytes that the last nine tenths of the steps add, with no collector to help."""
+    """Return the bytes that the second half of the steps adds, with no collector to help."""
     for _ in range(3):
         step()
     gc.disable()
     tracemalloc.start()
     try:
         used = []
-        for _ in range(10):
-            for _ in range(count // 10):
+        for _ in range(2):
+            for _ in range(count // 2):
                 step()
             used.append(tracemalloc.get_traced_memory()[0])
         return used[-1] - used[0]
@@ -188,9 +188,9 @@ def growth(step, count):
 
 def test_memory_is_flat_over_ten_thousand_steps():
     counter = Counter()
-    assert growth(lambda: counter.step(paddle.to_tensor(1)), 10_000) < 50_000
+    assert growth(lambda: counter.step(paddle.to_tensor(1)), 10_000) < 10_000
 
 
 def test_memory_is_flat_with_a_backward_pass_outside():
     layer, x = to_static(nn.Linear(8, 8)), paddle.ones([8])
-    assert growth(lambda: layer(x).sum().backward(), 1000) < 50_000
+    assert growth(lambda: layer(x).sum().backward(), 5000) < 10_000
