@@ -13,7 +13,7 @@ from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_tensor, astype, scalar
-from twinstep.framework.ops.elementwise import masked
+from twinstep.framework.ops.elementwise import bitwise_and, masked
 from twinstep.framework.ops.reduce import argmax, mean, reduce_sum, sum_over
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.sizes import differ, product
@@ -44,7 +44,8 @@ def _hits(scores: TensorLike, label: TensorLike, k: int, op: str) -> Tensor:
         own = sum_over(masked(numbers == label, scores), last)
         better = (scores > own) | ((scores == own) & (numbers < label))
         place = sum_over(astype(better, dtypes.int64), last)
-        return (place == iota(size=k)) & (label >= 0) & (label < classes) & (own == own)
+        valid = (label >= 0) & (label < classes) & (own == own)
+        return bitwise_and(place == iota(size=k), valid)
 
 
 def accuracy(

@@ -101,11 +101,11 @@ def prepare(image):
 def main():
     """Print the three likeliest classes."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", nargs="?", help="by default, a flower from scikit-learn")
+    parser.add_argument("image", nargs="?", help="by default, a sample from scikit-learn")
     parser.add_argument("--folder", help="read the model's files from here instead")
     args = parser.parse_args()
     image = (
-        Image.open(args.image) if args.image else Image.fromarray(load_sample_image("flower.jpg"))
+        Image.open(args.image) if args.image else Image.fromarray(load_sample_image("china.jpg"))
     )
     model = load(args.folder or download())
     with ts.no_grad():

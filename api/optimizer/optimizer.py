@@ -269,7 +269,10 @@ class Optimizer:
             for group, members in zip(self._groups, grouped, strict=True):
                 writes += self._group_writes(group, members)
             if skip is not None:
-                writes = [(target, where(skip, target, new)) for target, new in writes]
+                writes = [
+                    (target, where(on_device(skip, target._type.device), target, new))
+                    for target, new in writes
+                ]
             for target, new in writes:
                 assign(target, new, type(self).__name__)
 

@@ -52,7 +52,7 @@ def test_resnet():
 
 
 @pytest.mark.parametrize(
-    ("name", "line", "word"), [("minilm", 1, "Compiling"), ("resnet", 0, "daisy")]
+    ("name", "line", "word"), [("minilm", 1, "Compiling"), ("resnet", 0, "palace")]
 )
 def test_the_scripts_answer_sensibly(name, line, word, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name])
