@@ -175,11 +175,7 @@ class Planner:
     def _is_worth_transposing(self, operand: Operand, adjacent: Sequence[int]) -> bool:
         least = 2 if self.stressed else _LEAST_SQUARE
         sides = Axes.of(operand, adjacent).size, operand.shape[-1]
-        return (
-            len(operand.shape) - 1 not in adjacent
-            and min(sides) >= least
-            and 0 not in operand.shape
-        )
+        return operand.strides[-1] != 1 and min(sides) >= least and 0 not in operand.shape
 
     def _transpose(
         self, source: Operand, epilogue: Epilogue, rows: Sequence[int], columns: Sequence[int]

@@ -39,9 +39,10 @@ def transposing_ir(registers: Registers) -> str:
 
 
 def adjacent_axes(operand: Operand, *others: Operand) -> Sequence[int]:
-    """The axes, outermost first, along which `operand` is contiguous and `others` evenly spaced."""
+    """The axes but the last along which `operand` is contiguous and `others` are evenly spaced."""
     run: list[int] = []
-    axes = (axis for axis, size in enumerate(operand.shape) if size > 1 and operand.strides[axis])
+    *leading, _ = operand.shape
+    axes = (axis for axis, size in enumerate(leading) if size > 1 and operand.strides[axis])
     for axis in sorted(axes, key=lambda axis: abs(operand.strides[axis])):
         longer = [axis, *run]
         if Axes.of(operand, longer).stride != 1 or any(
