@@ -86,9 +86,17 @@ def clone(x: Tensor, name: Name = None) -> Tensor:
 
 
 @public
-def assign(x: Tensor, output: Tensor | None = None) -> Tensor:
-    """Return a copy of `x`, which is also stored in `output` if that is given."""
-    return clone(x) if output is None else overwrite(output, x, "assign")
+def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
+    """Return a copy of `x`, which is also stored in `output` if that is given.
+
+    Python numbers become a vector, and Python floats float64.
+    """
+    if isinstance(x, int | float):
+        x = np.array([x])
+    elif isinstance(x, list | tuple) and not builtins.any(isinstance(one, Tensor) for one in x):
+        x = np.array(x)
+    value = operands.as_tensor(x)
+    return clone(value) if output is None else overwrite(output, value, "assign")
 
 
 @public

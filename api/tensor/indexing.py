@@ -66,7 +66,9 @@ def as_rows(x: Tensor, index: Tensor, op: str) -> tuple[Tensor, Tensor]:
         raise op_error(ValueError, op, "the last axis of the index must list axes of x", x, index)
     sizes, rest = x._type.shape[:depth], x._type.shape[depth:]
     columns = [index[..., at] for at in range(depth)]
-    rows = ops.flat_index(columns, sizes) if depth else full(index.shape[:-1], 0, dtypes.int64)
+    rows = (
+        ops.flat_index(columns, sizes) if depth else full(index._type.shape[:-1], 0, dtypes.int64)
+    )
     return reshape(x, shape=(product(sizes), *rest)), rows
 
 

@@ -56,8 +56,8 @@ def reshape(x: Tensor, shape: Ints, name: Name = None) -> Tensor:
     sizes, old = as_shape(shape, "reshape"), x._type.shape
     if 0 in sizes and x.size == 0:
         total = product(size for size in x.shape if size != 0)
-        nonzero = _inferred([size or 1 for size in sizes], total, x, "reshape")
-        return viewed(x, [size and new for size, new in zip(sizes, nonzero, strict=True)])
+        nonzero = iter(_inferred([size for size in sizes if size != 0], total, x, "reshape"))
+        return viewed(x, [0 if size == 0 else next(nonzero) for size in sizes])
     if 0 in sizes[len(old) :]:
         raise op_error(ValueError, "reshape", f"a 0 in {list(sizes)} has no size to copy", x)
     if 0 in sizes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,10 @@ from twinstep.framework import autograd, dtypes, views
 from twinstep.framework.context import context, using
 from twinstep.framework.dtypes import Array, DTypeLike
 from twinstep.framework.errors import op_error
-from twinstep.framework.operands import TensorLike, as_tensor
+from twinstep.framework.operands import TensorLike, as_tensor, scalar
 from twinstep.framework.sizes import product
 from twinstep.framework.tensor import Grad, Size, Tensor, snapshot
+from twinstep.framework.variable import Handles, Var
 from twinstep.tensor import creation, manipulation, special
 from twinstep.tensor.convention import Ints, overwrite, placed, spreads
 
@@ -301,6 +303,7 @@ def __init__(
     name: str | None = None,
 ) -> None:
     """Copy `value`, as `to_tensor` does; `Tensor(2, 3)` makes zeros of that shape."""
+    _fill_handle(self, scalar(0, dtypes.bool_))  # a whole tensor, should anything look at it
     if isinstance(value, int | Size):
         value = creation.zeros([value, *sizes] if sizes else value, dtype)
     elif sizes:
@@ -316,6 +319,8 @@ def __init__(
 def _fill_handle(handle: Tensor, value: Tensor) -> None:
     handle._data, handle._type = value._data, value._type
     handle._node = handle._view = None
+    if isinstance(value._data, Var) and isinstance(value._data.owner, Handles):
+        value._data.owner.append(weakref.ref(handle))  # as `wrap` does, so that a trace fills it
 
 
 def _attributes(self: Tensor) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from twinstep.framework.operands import TensorLike, as_tensor, astype, floating,
 from twinstep.framework.ops import complex as complex_ops
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import special as ops
+from twinstep.framework.ops.shape import reshape
 from twinstep.framework.tensor import Tensor
 from twinstep.tensor.convention import Name, Out, export, public
 from twinstep.tensor.creation import clone
@@ -167,7 +168,7 @@ def as_complex(x: Tensor, name: Name = None) -> Tensor:
     """Return complex numbers from pairs along the last axis."""
     if x._type.shape[-1:] not in ((2,), (-1,)):
         raise op_error(ValueError, "as_complex", "the last axis must have size 2", x)
-    pairs = x.reshape([*x._type.shape[:-1], 2])
+    pairs = reshape(x, shape=(*x._type.shape[:-1], 2))
     return complex_ops.complex_(pairs[..., 0], pairs[..., 1])
 
 

@@ -133,6 +133,12 @@ def test_a_copy_is_an_independent_leaf(duplicate):
     assert (x.tolist(), x.grad) == ([1, 1], None)
 
 
+def test_tensors_constructed_in_a_trace_get_their_values():
+    kept = []
+    ts.jit.to_static(lambda x: kept.extend([ts.Tensor(x + 1), copy.deepcopy(x * 3)]))(ts.ones([1]))
+    assert [one.tolist() for one in kept] == [[2], [3]]
+
+
 def test_tensor_can_be_called_and_converted():
     assert (ts.Tensor([1, 2]).dtype, ts.Tensor(np.arange(2)).dtype) == (ts.float32, ts.int64)
     assert (ts.Tensor(2, 3).shape, ts.Tensor().shape) == ([2, 3], [0])

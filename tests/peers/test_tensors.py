@@ -45,13 +45,16 @@ def names_in(line):
     return sorted({getattr(node, "id", None) for node in nodes} & INPUTS.keys())
 
 
-def results_and_gradients(p, line, *inputs):
+def function_of(p, line):
+    return eval(f"lambda {', '.join(names_in(line))}: {source_of(line)}", {"p": p, "inf": np.inf})
+
+
+def results_and_gradients(p, line, *inputs, call=None):
     """Return the call's tensors, then the gradients of a fixed nonlinear function of them."""
     tracked = [x for x in inputs if x.dtype == p.float64 and "values: " not in line]
     for x in tracked:
         x.stop_gradient = False
-    scope = {"p": p, "inf": np.inf, **dict(zip(names_in(line), inputs, strict=True))}
-    results = tensors_in(eval(source_of(line), scope))
+    results = tensors_in((call or function_of(p, line))(*inputs))
     terms = []
     for result in results:
         if not result.stop_gradient and (result.is_floating_point() or result.is_complex()):
@@ -74,7 +77,18 @@ def test_call_matches_paddle(run, line):
     if run.lane == "unbound" and line.startswith("sized: "):
         pytest.skip("what the call means depends on the sizes")
     arrays = [INPUTS[name] for name in names_in(line)]
-    results = run(functools.partial(results_and_gradients, ts, line), *arrays)
+    assert_matches(run(functools.partial(results_and_gradients, ts, line), *arrays), line)
+
+
+@pytest.mark.parametrize("line", CALLS)
+def test_traced_call_matches_paddle(line):
+    traced = ts.jit.to_static(function_of(ts, line), full_graph=True)
+    inputs = (ts.to_tensor(INPUTS[name]) for name in names_in(line))
+    results = results_and_gradients(ts, line, *inputs, call=traced)
+    assert_matches([result.numpy() for result in results], line)
+
+
+def assert_matches(results, line):
     expected = from_paddle(line)
     assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in expected]
     for position, (got, wanted) in enumerate(zip(results, expected, strict=True)):

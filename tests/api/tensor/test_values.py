@@ -155,6 +155,12 @@ def test_matrix_rank_counts_values_strictly_above_the_threshold():
     assert rank(x, ts.to_tensor([1.0, 3.0]), hermitian=True).tolist() == [2, 1]
 
 
+def test_an_empty_variable_keeps_its_unknown_size():
+    with ts.static.program_guard(ts.static.Program()):
+        x = ts.static.data("x", [-1, 0, 2])
+        assert ts.as_complex(x).shape == x.reshape([x.shape[0], 0]).shape == [-1, 0]
+
+
 def test_sizes_can_come_from_the_data(run):
     def build(counts):
         return [ts.bincount(counts), ts.arange(counts.shape[0]).repeat_interleave(counts)]
