@@ -23,11 +23,17 @@ def append_backward(
     loss: Tensor,
     parameter_list: Collection[Tensor | str] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
+    callbacks: object = None,
+    checkpoints: object = None,
+    distop_context: object = None,
 ) -> list[tuple[Tensor, Tensor]]:
     """Append the backward pass, and return each parameter that `loss` uses with its gradient.
 
     A gradient can also be fetched by its parameter's name followed by `@GRAD`.
     """
+    if callbacks or checkpoints or distop_context:
+        problem = "callbacks, checkpoints and distop_context are not supported"
+        raise op_error(NotImplementedError, "append_backward", problem)
     parameters = context.mode.parameters()
     if parameter_list is not None:
         parameters = resolved(parameter_list, "append_backward")

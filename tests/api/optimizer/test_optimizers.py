@@ -316,6 +316,7 @@ def test_state_that_does_not_fit_is_refused():
         (lambda p: optimizer.SGD(1, [p], grad_clip=1.0), TypeError, "grad_clip"),
         (lambda p: optimizer.SGD(1, [{"params": p}] * 2), ValueError, "two groups"),
         (lambda p: optimizer.SGD(1).step(), ValueError, "give `parameters`"),
+        (lambda p: ts.static.append_backward(p, checkpoints=[p]), NotImplementedError, "checkp"),
         (lambda p: optimizer.Adam(beta2=1), ValueError, "beta2"),
         (lambda p: optimizer.SGD(optimizer.lr.StepDecay(1, 1)).set_lr(1), RuntimeError, "schedul"),
     ],
