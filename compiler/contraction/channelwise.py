@@ -32,11 +32,16 @@ def channelwise_ir(registers: Registers, reduction: Reduction) -> str:
     """A strip kernel for operands whose channels are adjacent. A maximum takes a single block."""
     fn, strip = strip_function()
     element = registers.element
+    # "argmax" holds two registers for each row.
+    together = TILE_ROWS // 2 if reduction == "argmax" else TILE_ROWS
     with fn.loop(0, strip.rows, TILE_ROWS) as tile:
         rows = tile_rows(fn, element, strip, tile.index)
 
         def channels(column: Value, mask: Value | None, _: list[Value]) -> None:
-            totals = _reduce(fn, registers, reduction, strip, rows.offsets, column, mask)
+            totals = []
+            for first in range(0, TILE_ROWS, together):
+                offsets = rows.offsets[first : first + together]
+                totals += _reduce(fn, registers, reduction, strip, offsets, column, mask)
             store_sums(fn, strip, totals, [fn.offset(row, element, column) for row in rows.sums])
 
         each_vector(fn, strip.columns, registers.lanes, channels)
@@ -52,12 +57,12 @@ def _reduce(
     column: Value,
     mask: Value | None,
 ) -> list[Value]:
-    """One vector of channels, reduced for each row of a tile."""
-    element, lanes = registers.element, registers.lanes
+    """One vector of channels, reduced for each of some rows."""
+    element, lanes, rows = registers.element, registers.lanes, len(row_offsets)
     start = constant(registers.type, -math.inf) if "max" in reduction else registers.zero
-    initial = [start] * TILE_ROWS
+    initial = [start] * rows
     if reduction == "argmax":
-        initial += [constant(vector(index_element(element), lanes), 0)] * TILE_ROWS
+        initial += [constant(vector(index_element(element), lanes), 0)] * rows
     with fn.loop(0, strip.depth, 1, initial) as step:
         offset = fn.add(entry(fn, strip.depth_offsets, step.index), column)
 
@@ -66,7 +71,7 @@ def _reduce(
             type_ = vector(element, lanes)
             return [fn.load(type_, fn.offset(first, element, row), mask) for row in row_offsets]
 
-        values, totals = load_rows(strip.left, element), step.carried[:TILE_ROWS]
+        values, totals = load_rows(strip.left, element), step.carried[:rows]
         pairs = list(zip(values, totals, strict=True))
         if reduction == "sum":
             step.carried = [fn.add(value, total) for value, total in pairs]
@@ -88,10 +93,10 @@ def _reduce(
                 if index_element(element) != here.type:
                     here = fn.convert("trunc", here, index_element(element))
                 here = fn.splat(here, lanes)
-                earlier = zip(wins, step.carried[TILE_ROWS:], strict=True)
+                earlier = zip(wins, step.carried[rows:], strict=True)
                 best += [fn.select(win, here, index) for win, index in earlier]
             step.carried = best
-    return step.carried[-TILE_ROWS:]
+    return step.carried[-rows:]
 
 
 def _beats(fn: Function, value: Value, best: Value) -> Value:

@@ -2,7 +2,8 @@
 
 from twinstep.compiler.contraction.addressing import Axes, permuted
 from twinstep.compiler.contraction.interface import Epilogue, Operand
-from twinstep.compiler.contraction.product import Planner, Product, map_operands
+from twinstep.compiler.contraction.planner import Planner
+from twinstep.compiler.contraction.product import Product, map_operands
 
 _FEW_COLUMNS = 4
 

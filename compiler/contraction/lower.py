@@ -7,7 +7,7 @@ from typing import Any
 from twinstep.compiler.contraction import window
 from twinstep.compiler.contraction.dot import lower_dot
 from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
-from twinstep.compiler.contraction.product import Planner
+from twinstep.compiler.contraction.planner import Planner
 from twinstep.compiler.native.target import Target
 
 CONTRACTIONS: dict[str, Callable[..., None]] = {

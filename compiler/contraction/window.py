@@ -19,7 +19,8 @@ from twinstep.compiler.contraction.addressing import (
 from twinstep.compiler.contraction.channelwise import Reduction, index_element
 from twinstep.compiler.contraction.copying import Border
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Operand
-from twinstep.compiler.contraction.product import CLASHING_BYTES, Planner, Product, map_operands
+from twinstep.compiler.contraction.planner import CLASHING_BYTES, Planner
+from twinstep.compiler.contraction.product import Product, map_operands
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
 from twinstep.framework.ops.shape import inverse
 from twinstep.framework.ops.sliding import Slide, first_real_taps, slid_shape

@@ -115,3 +115,20 @@ def test_layers_large_enough_for_blocks(contraction, scrambled, side, inputs, ou
         result = np.empty(expected.shape, "float32")
         contraction(op.name, operands, result, **attrs, **extra).run()
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("groups", [1, 19])
+def test_channels_first_input_and_result(contraction, scrambled, target, groups):
+    rng = np.random.default_rng(groups)
+    x, result = (
+        scrambled(rng, (2, 19, 9, 11), "float32").copy().transpose(0, 2, 3, 1) for _ in range(2)
+    )
+    weight = scrambled(rng, (3, 3, 19 // groups, 19), "float32")
+    attrs = {"groups": groups, "strides": (1, 1), "padding": ((1, 1), (1, 1)), "dilations": (1, 1)}
+    bias = np.arange(19, dtype="float32")
+    contraction("conv", [x, weight], result, reads=[bias], emit=add, target=target, **attrs).run()
+    np.testing.assert_array_equal(result, ops.conv.kernels["cpu"](x, weight, **attrs) + bias)
+
+
+def add(fn, result, reads):
+    return [fn.add(result, reads[0])]

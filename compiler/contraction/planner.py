@@ -1,0 +1,223 @@
+"""Choose how to compute a product: its strip kernel, and what to pack, copy or transpose."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from twinstep.compiler.contraction.addressing import (
+    LONGEST_BLOCK,
+    Axes,
+    address_of,
+    permuted,
+    shared_kernel,
+    sliced,
+    temporary,
+)
+from twinstep.compiler.contraction.channelwise import Reduction, channelwise_ir, index_element
+from twinstep.compiler.contraction.copying import Border, copied
+from twinstep.compiler.contraction.driver import Steps
+from twinstep.compiler.contraction.inner_product import inner_product_ir
+from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
+from twinstep.compiler.contraction.outer_product import outer_product_ir
+from twinstep.compiler.contraction.packing import (
+    PACKED_DEPTH,
+    PACKED_ROWS,
+    left_packing_ir,
+    right_packing_ir,
+)
+from twinstep.compiler.contraction.product import Method, Product, driver_call, map_operands
+from twinstep.compiler.contraction.schedule import (
+    Limits,
+    ceil_div,
+    count_spans,
+)
+from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
+from twinstep.compiler.contraction.transposing import adjacent_axes, transposing_ir
+from twinstep.compiler.native.function import ELEMENT_BYTES
+from twinstep.compiler.native.target import Target
+from twinstep.framework.ops.shape import inverse
+
+_ALL_COLUMNS = -1
+_WHOLE_DEPTH = 1 << 62
+_FEW_ROWS = 8
+# Up to this many rows, packing the right operand costs more than it saves.
+_IN_PLACE_ROWS = 16
+# Up to this many, fetching it takes a good part of the time, so blocks are small and fetched ahead.
+_STREAMING_ROWS = 96
+_STREAMING_DEPTH = 96
+_STREAMING_BYTES = 1024
+_SHALLOW_DEPTH = 64
+_LEAST_SQUARE = 6
+_TRANSPOSED_ROWS = 32
+# Steps of a multiple of this reach only a few sets of the level 1 cache.
+CLASHING_BYTES = 512
+
+
+def _for_transposed_left(method: Method, depth: Axes, registers: Registers, columns: int) -> Method:
+    """Each step of the sum reads a new cache line, which must last until the next tile needs it."""
+    step = depth.strides[-1] * ELEMENT_BYTES[registers.element]
+    if step % CLASHING_BYTES == 0 and columns > 2 * registers.panel:
+        packer = shared_kernel(left_packing_ir, registers.element)
+        limits = method.limits._replace(strip_rows=PACKED_ROWS)
+        return method._replace(strip=packer, delegate=method.strip, limits=limits)
+    blocks = 2 if step % (CLASHING_BYTES // 2) else 1
+    return method.limited(depth=blocks * _SHALLOW_DEPTH)
+
+
+class Planner:
+    """Collects the calls of one op. When `stressed`, even small operands are cut into blocks."""
+
+    def __init__(self, target: Target, stressed: bool) -> None:
+        self.target, self.stressed = target, stressed
+        self.calls: list[Call] = []
+
+    def copy(
+        self, source: Operand, borders: Sequence[Border] | None = None, fill: float = 0
+    ) -> Operand:
+        """A row-major copy of a view, with a border of `fill`."""
+        rows = adjacent_axes(source)
+        if not borders and self._is_worth_transposing(source, rows):
+            result = temporary(source.shape, source.element)
+            self._transpose(source, Epilogue((), (result,)), rows, [len(source.shape) - 1])
+            return result
+        result, call = copied(source, borders, fill, self.target)
+        self.calls.append(call)
+        return result
+
+    @contextmanager
+    def channels_last(self, epilogue: Epilogue, element: str) -> Iterator[Epilogue]:
+        """The epilogue for the body's calls, whose vectors run along the last axis.
+
+        If the result is laid out otherwise, they write a buffer that a last call transposes.
+        """
+        result = epilogue.writes[0]
+        columns = adjacent_axes(*epilogue.writes, *epilogue.reads)
+        if not self._is_worth_transposing(result, columns):
+            yield epilogue
+            return
+        last = len(result.shape) - 1
+        order = [*(axis for axis in range(last) if axis not in columns), *columns, last]
+        staged = permuted(temporary(permuted(result, order).shape, element), inverse(order))
+        yield Epilogue((), (staged,))
+        self._transpose(staged, epilogue, [last], columns)
+
+    def _is_worth_transposing(self, operand: Operand, adjacent: Sequence[int]) -> bool:
+        least = 2 if self.stressed else _LEAST_SQUARE
+        sides = Axes.of(operand, adjacent).size, operand.shape[-1]
+        return operand.strides[-1] != 1 and min(sides) >= least and 0 not in operand.shape
+
+    def _transpose(
+        self, source: Operand, epilogue: Epilogue, rows: Sequence[int], columns: Sequence[int]
+    ) -> None:
+        """Pass a view that is contiguous along `rows` through an epilogue, along `columns`."""
+        batch = [axis for axis in range(len(source.shape)) if axis not in (*rows, *columns)]
+
+        def arranged(operand: Operand) -> Operand:
+            outer, column = permuted(operand, [*batch, *rows]), Axes.of(operand, columns)
+            return outer._replace(
+                shape=(*outer.shape, column.size), strides=(*outer.strides, *column.strides)
+            )
+
+        registers, left = Registers.of(source.element, self.target), arranged(source)
+        step = left.strides[-1]
+        method = Method(
+            shared_kernel(transposing_ir, registers),
+            Steps(step, 0, 0, step, _ALL_COLUMNS),
+            Limits(1, cost=4, columns=64, strip_rows=_TRANSPOSED_ROWS),
+        )
+        unread = permuted(left, [*range(len(batch)), -1])
+        product = Product(left, unread, map_operands(epilogue, arranged), len(batch), len(rows))
+        self._drive(product, method)
+
+    def multiply(self, product: Product) -> None:
+        """Add the calls of a matrix product."""
+        registers = Registers.of(product.left.element, self.target)
+        _, depth, column = product.right_axes
+        if depth.stride is None or 1 not in (depth.stride, column.stride):
+            product = self._with_dense_right(product)
+            _, depth, column = product.right_axes
+        assert depth.stride is not None and column.stride is not None
+        _, rows, columns, size = product.extents
+        _, left_rows, left_depth = product.left_axes
+        itemsize = ELEMENT_BYTES[registers.element]
+
+        along_depth = left_depth.stride == depth.stride == 1 and size >= 2 * registers.lanes
+        if along_depth and rows <= _FEW_ROWS:
+            steps = Steps(0, 1, column.stride, column.stride, _ALL_COLUMNS)
+            strip = shared_kernel(inner_product_ir, registers)
+            return self._run(product, Method(strip, steps, Limits(4 * LONGEST_BLOCK, cost=2)))
+
+        transposed = column.stride != 1
+        cached = self._stays_in_cache(depth, itemsize)
+        in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
+        mask = -registers.panel if in_place else 0
+        method = Method(
+            shared_kernel(outer_product_ir, registers),
+            Steps(0, depth.stride, column.stride, registers.panel, mask),
+            Limits(PACKED_DEPTH, cost=3 if rows < 3 else 1),
+            pack=shared_kernel(right_packing_ir, registers, transposed),
+        )
+        if not (transposed or cached) and rows <= _STREAMING_ROWS:
+            depth_limit = _SHALLOW_DEPTH if in_place else _STREAMING_DEPTH
+            method = method.limited(depth=depth_limit)._replace(looks_ahead=True)
+            if rows >= TILE_ROWS:
+                method = method.limited(columns=_STREAMING_BYTES // itemsize)
+        if left_rows.strides[-1:] == (1,) and not self._stays_in_cache(left_depth, itemsize):
+            method = _for_transposed_left(method, left_depth, registers, columns)
+        return self._run(product, method)
+
+    def reduce(self, product: Product, reduction: Reduction, labels: Operand | None = None) -> None:
+        """Add the calls of a channelwise reduction, whose `left` has adjacent columns."""
+        registers = Registers.of(product.left.element, self.target)
+        _, depth, column = product.right_axes
+        if reduction == "weighted" and (depth.stride is None or column.stride != 1):
+            product = self._with_dense_right(product)
+            _, depth, column = product.right_axes
+        method = Method(
+            shared_kernel(channelwise_ir, registers, reduction),
+            Steps(1, depth.stride or 0, column.stride or 0, 0, _ALL_COLUMNS),
+            Limits(_WHOLE_DEPTH if "max" in reduction else 256, cost=4),
+            labels=address_of(labels) if labels else 0,
+        )
+        if reduction in ("max", "argmax"):
+            element = index_element(registers.element) if reduction == "argmax" else None
+            return self._drive(product, method._replace(result_element=element))
+        return self._run(product, method)
+
+    def _stays_in_cache(self, axes: Axes, itemsize: int) -> bool:
+        reach = max((size * abs(stride) for size, stride in zip(*axes, strict=True)), default=0)
+        return reach * itemsize <= self.target.l1_bytes // 2
+
+    def _with_dense_right(self, product: Product) -> Product:
+        """Copy the right operand; along a broadcast batch axis, only once."""
+        right = product.right
+        repeated = [axis for axis in range(product.batch_rank) if right.strides[axis] == 0]
+        for axis in repeated:
+            right = sliced(right, axis, 0, 1, 1)
+        right = self.copy(right)
+        for axis in repeated:
+            right = sliced(right, axis, 0, 0, product.right.shape[axis])
+        return product._replace(right=right)
+
+    def _run(self, product: Product, method: Method) -> None:
+        """Run a sum whole, or in spans whose partial results a second call adds up."""
+        element, extents = product.left.element, product.extents
+        if self.stressed:
+            method = method.limited(depth=7)
+        registers = Registers.of(element, self.target)
+        spans = count_spans(extents, registers, self.stressed)
+        if spans == 1:
+            return self._drive(product, method)
+        spans = ceil_div(extents.depth, ceil_div(extents.depth, spans))
+        shape = product.epilogue.writes[0].shape
+        partials = temporary((spans, *shape), element)
+        first = product._replace(epilogue=Epilogue((), (partials,)))
+        self._drive(first, method, spans)
+
+        terms = permuted(partials, [*range(1, len(shape)), 0, len(shape)])
+        unread = partials._replace(shape=(spans, shape[-1]), strides=(0, 0))
+        strip = shared_kernel(channelwise_ir, registers, "sum")
+        method = Method(strip, Steps(1, 0, 0, 0, _ALL_COLUMNS), Limits(spans, cost=4))
+        return self._drive(Product(terms, unread, product.epilogue, 0, len(shape) - 1), method)
+
+    def _drive(self, product: Product, method: Method, spans: int = 1) -> None:
+        self.calls.append(driver_call(product, method, self.target, self.stressed, spans))
