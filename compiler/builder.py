@@ -103,13 +103,13 @@ class GraphBuilder:
         node = self.add(Node(Kind.EMPTY, "empty", dtype, math.prod(shape)))
         return View.dense(node, shape, order)
 
-    def write(self, base: View, pieces: Sequence[tuple[View, View]]) -> View:
-        """`base`, which nothing else may read, with each (window, value) of it overwritten."""
+    def write(self, base: View, pieces: Sequence[tuple[View, View]], op: str = "write") -> View:
+        """`base`, which nothing else may read, with each (window, value) stored or added."""
         writes = []
         for window, value in pieces:
             dense = all(stride or n == 1 for n, stride in zip(*value[1:3], strict=True))
             order = memory_order(value.strides if dense else window.strides)
-            node = Node(Kind.WRITE, "write", base.dtype, base.node.size, value.size)
+            node = Node(Kind.WRITE, op, base.dtype, base.node.size, value.size)
             node.operands, node.target = (value.access(order),), window.access(order)
             node.after, node.home = (base.node,), base.node.storage
             writes.append(self.add(node))

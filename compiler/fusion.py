@@ -275,9 +275,8 @@ def _latest_first(groups: set[Group]) -> list[Group]:
 
 def suits_epilogue(node: Node) -> bool:
     """Whether a contraction can compute `node` on its finished tiles."""
-    return node.kind in (Kind.MAP, Kind.WRITE) and all(
-        access.node.kind is not Kind.IOTA for access in node.operands
-    )
+    is_plain = node.kind is Kind.MAP or node.op == "write"
+    return is_plain and all(access.node.kind is not Kind.IOTA for access in node.operands)
 
 
 def _schedule(groups: Iterable[Group]) -> Iterator[Group]:

@@ -27,7 +27,7 @@ class Kind(enum.IntEnum):
     TAKE = enum.auto()  # operands: table, index; detail: the table's stride along the index
     REDUCE = enum.auto()  # Folds the `span` of its operand with `op`.
     SCAN = enum.auto()  # Running sum along the `span`.
-    WRITE = enum.auto()  # Stores its operand at `target`.
+    WRITE = enum.auto()  # Stores its operand at `target`, or adds it there if `op` is "add".
     SCATTER = enum.auto()  # operands: value, index; detail: as TAKE; in order along the `span`
     CONTRACTION = enum.auto()  # views: its inputs; detail: (attrs, result shape)
     RANDOM = enum.auto()  # views: the key

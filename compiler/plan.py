@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby, starmap
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,21 +73,22 @@ def _byte_strides(view: View) -> Shape | None:
 
 
 class Plan:
-    """Runs a Program of known sizes. `primitives` is `program` bound and decomposed.
+    """Runs `primitives`, a bound and decomposed Program.
 
+    When a check fails, the Program `reference` is interpreted, so that it raises its own error.
     `overwrite` maps the position of an output to that of the input whose memory it takes. Arrays
     are row-major, unless the inputs' `strides` are given: then outputs follow the inputs' order.
     """
 
     def __init__(
         self,
-        program: Program,
         primitives: Program,
         overwrite: Mapping[int, int],
+        reference: Program | None = None,
         strides: Sequence[Shape] | None = None,
     ) -> None:
-        self._program, self._overwrite = program, dict(overwrite)
-        self._has_effects = any(call.op.effectful for call in primitives.instructions)
+        has_effects = any(call.op.effectful for call in primitives.instructions)
+        self._reference = None if has_effects else reference
         graph = simplify(primitives, strides)
         steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
         fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
@@ -194,24 +195,7 @@ class Plan:
         Nothing is checked: each array is a plain ndarray of its input's type and layout. Whatever
         can fail runs before the first write to an input, and the writes are one native call.
         """
-        failures: list[tuple[str, str]] = []
-        results = self.attempt(arrays, failures)
-        if results is not None:
-            return results
-        if not self._has_effects:  # The reference kernels say best what is wrong.
-            with options.numpy_only():
-                interpret(self._program, arrays)
-        check, line = failures[0]
-        with using(line=line):
-            if check == "check_divisor":
-                raise op_error(ZeroDivisionError, "divide", "integer division by zero")
-            raise op_error(IndexError, "index", "an index is out of range")
-
-    def attempt(
-        self, arrays: Sequence[Array], failures: list[tuple[str, str]] | None = None
-    ) -> list[Array] | None:
-        """As `run`, but a failed check gives None, and its op and line go to `failures`."""
-        results = list(starmap(np.ndarray, self._results))
+        results = [*starmap(np.ndarray, self._results)]
         try:
             arena = _spare_arenas.pop()
         except IndexError:
@@ -222,9 +206,16 @@ class Plan:
         try:
             for step in self._steps:
                 if failed := step.run(everything):
-                    if failures is not None:
-                        failures.append(self._checks[step, failed])
-                    return None
+                    self._raise(arrays, *self._checks[step, failed])
         finally:
             _spare_arenas.append(arena)
         return results
+
+    def _raise(self, arrays: Sequence[Array], check: str, line: str) -> NoReturn:
+        if self._reference is not None:  # Its kernels say best what is wrong.
+            with options.numpy_only():
+                interpret(self._reference, arrays)
+        with using(line=line):
+            if check == "check_divisor":
+                raise op_error(ZeroDivisionError, "divide", "integer division by zero")
+            raise op_error(IndexError, "index", "an index is out of range")

@@ -44,7 +44,7 @@ class Runner:
         held by nothing else. They are then updated in place, all or none, and returned.
         """
         plan = self.plan(list(map(type_of, arrays)))
-        operands = [np.require(array, requirements="CAE") for array in arrays]
+        operands = [np.require(array, requirements=["C", "A", "E"]) for array in arrays]
         if not donated:
             for position in self._overwrite.values():
                 operands[position] = operands[position].copy()
@@ -62,7 +62,7 @@ def _compile(
         primitives = decompose(program, types)
     if any(map(_sizes_follow_data, primitives.instructions)):
         return StagedPlan(primitives, overwrite)
-    return Plan(program, rewrite_contractions(primitives), overwrite)
+    return Plan(rewrite_contractions(primitives), overwrite, program)
 
 
 def _sizes_follow_data(call: Instruction) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from twinstep.compiler import padding
 from twinstep.compiler.builder import GraphBuilder
 from twinstep.compiler.contraction.lower import CONTRACTIONS
 from twinstep.compiler.graph import Graph, Kind, Node, View
-from twinstep.compiler.padding import Padded, add_padded, fill_padding, pad
+from twinstep.compiler.padding import Padded, Piece
 from twinstep.compiler.strides import Shape, memory_order
 from twinstep.framework.dtypes import DType, bool_, float32, float64, int32, int64
 from twinstep.framework.ir import Instruction, Program, Var
@@ -110,16 +111,19 @@ class _Translator:
             assert var.constant is not None
             value = self.values[var] = self.builder.constant(var.constant, var.type.dtype)
         elif isinstance(value, Padded):
-            value = self.values[var] = fill_padding(self.builder, value)
+            value = self.values[var] = padding.fill_padding(self.builder, value)
         return value
 
     def translate(self, call: Instruction) -> None:
         """Add the nodes of one instruction."""
         self.builder.line = call.line
         name = call.op.name
-        if name == "add" and (merged := add_padded(*map(self.values.get, call.inputs))):
-            self.values[call.outputs[0]] = merged
-            return
+        if name == "add" and call.inputs[0].type is call.inputs[1].type:
+            for one, other in (call.inputs, call.inputs[::-1]):
+                if isinstance(padded := self.values.get(other), Padded):
+                    first = self.values.get(one) or self.view(one)
+                    self.values[call.outputs[0]] = padding.add_padded(self.builder, first, padded)
+                    return
         views = [self.view(var) for var in call.inputs]
         result = self._native(call, views) if call.op.builtin and call.op.primitive else None
         if result is None:
@@ -272,12 +276,7 @@ class _Translator:
             return view
         if update.shape == view.shape and set(steps) <= {1}:
             return update
-        if padded := pad(view, update, starts, steps):
-            return padded
-        base = self.builder.copy(
-            view, memory_order((update if view.node.size == 1 else view).strides)
-        )
-        return self.builder.write(base, [(base.window(starts, steps, update.shape), update)])
+        return padding.update(self.builder, view, Piece(starts, steps, update))
 
     def _op_concat(self, _: Shape, *views: View, axis: int) -> View:
         return self.builder.concat(views, axis) if len(views) > 1 else views[0]

@@ -54,7 +54,7 @@ def _size_factor(signature: Signature) -> float:
     op = signature.op
     if op.name in _ONE_PASS:
         return 16
-    if op.name in _FEW_PASSES or (op.primitive and op.fallback is None):
+    if op.name in _FEW_PASSES or (op.primitive and not op.name.startswith(("conv", "window"))):
         return 1
     return 1 / 128 if len(signature.inputs) > 4 else 1 / 4  # Optimizer updates have many inputs.
 
@@ -74,10 +74,12 @@ class _Kernel:
             if len(self._plans) >= _LAYOUTS_KEPT:
                 self._plans.clear()
             plan = self._plans[layout] = self._compile(arrays)
-        results = plan and plan.attempt(arrays)
-        if results is None:  # If a check failed, the reference kernel raises its error.
-            return self._signature.kernel(*arrays)
-        return results[0] if self._single else results
+        if plan is not None:
+            try:
+                return plan.run(arrays)[0] if self._single else plan.run(arrays)
+            except (IndexError, ZeroDivisionError):
+                pass  # The reference kernel raises the better error.
+        return self._signature.kernel(*arrays)
 
     def _compile(self, arrays: tuple[Array, ...]) -> Plan | None:
         from twinstep.compiler.plan import Plan
@@ -97,5 +99,5 @@ class _Kernel:
             )
             for a in arrays
         ]
-        plan = Plan(program, program, {}, strides)
+        plan = Plan(program, {}, strides=strides)
         return plan if plan.is_native else None

@@ -86,7 +86,7 @@ def _lower(
 
 
 class _Uses:
-    """For each storage, the positions of the groups that read it and of the first that writes it."""
+    """For each storage, the positions of the groups that read it, and of its first writer."""
 
     def __init__(self, groups: list[Group]) -> None:
         self._groups, self.count = groups, len(groups)

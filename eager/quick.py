@@ -29,44 +29,49 @@ class QuickEagerMode(EagerMode):
     ) -> Any:
         """Call `op`. Anything unusual, an error too, is left to the general path."""
         try:
-            for x in tensors:
-                if x._view is not None:
-                    x._view.refresh(x)
             key: tuple[Any, ...]
             needs: tuple[bool, ...]
-            if len(tensors) == 2:
-                x, y = tensors
-                key, values, parents = (x._type, y._type), [x._data, y._data], [x._node, y._node]
-                needs = (x._node is not None, y._node is not None)
-            elif len(tensors) == 1:
-                key, values, parents, needs = (
-                    (x._type,),
-                    [x._data],
-                    [x._node],
-                    (x._node is not None,),
-                )
-            else:
-                key, values = tuple([x._type for x in tensors]), [x._data for x in tensors]
-                parents = [x._node for x in tensors]
-                needs = tuple(map(bool, parents))
+            parents: Sequence[Node | None]
+            match tensors:
+                case (x, y) if x._view is None and y._view is None:
+                    key, values = (x._type, y._type), [x._data, y._data]
+                    parents, needs = (x._node, y._node), (x._node is not None, y._node is not None)
+                case (x,) if x._view is None:
+                    key, values = (x._type,), [x._data]
+                    parents, needs = (x._node,), (x._node is not None,)
+                case _:
+                    types, values, nodes = [], [], []
+                    for x in tensors:
+                        if x._view is not None:
+                            x._view.refresh(x)
+                        types.append(x._type)
+                        values.append(x._data)
+                        nodes.append(x._node)
+                    key, parents, needs = tuple(types), nodes, tuple(map(bool, nodes))
             signature = op.signatures[(*key, *attrs.items()) if attrs else key]
             kernel = signature.quick_kernel
-            plain = signature.single or True not in needs or not context.recording
-            if kernel and plain and not (overwrite or context.autocast or setting.changed):
-                result = _quiet_copy().run(kernel, *values)
-                if not signature.single:
-                    return tuple(map(wrap, map(np.asarray, result), signature.outputs))
-                if type(result) is not _ndarray:
-                    result = np.asarray(result)
-                out = _new(Tensor)
-                out._data, out._type = result, signature.outputs[0]
-                out._node = out._view = None
-                if True in needs and signature.differentiable and context.recording:
-                    unread, reads_output = signature.saves[needs]
-                    for position in unread:
-                        values[position] = None
-                    out._node = Node(signature, parents, values, (result,) if reads_output else ())
-                return out
+            records = True in needs and signature.differentiable and context.recording
+            if kernel is not None and not (overwrite or context.autocast or setting.changed):
+                if signature.single:
+                    # Python calls a method without packing a tuple only if no argument is starred.
+                    if len(values) == 2:
+                        result = _quiet_copy().run(kernel, values[0], values[1])
+                    else:
+                        result = _quiet_copy().run(kernel, *values)
+                    out = _new(Tensor)
+                    out._data = result = result if type(result) is _ndarray else np.asarray(result)
+                    out._type = signature.outputs[0]
+                    out._node = out._view = None
+                    if records:
+                        unread, reads_output = signature.saves[needs]
+                        for position in unread:
+                            values[position] = None
+                        outputs = (result,) if reads_output else ()
+                        out._node = Node(signature, parents, values, outputs)
+                    return out
+                if not records:
+                    results = map(np.asarray, _quiet_copy().run(kernel, *values))
+                    return tuple(map(wrap, results, signature.outputs))
         except Exception:
             pass
         return super().apply(op, tensors, attrs, overwrite)

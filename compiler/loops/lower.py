@@ -166,7 +166,7 @@ class Lowering:
         return self._places[node]
 
     def _scratch(self, node: Node, one: Pass, axes: Shape, padding: int = 0) -> ir.Place | None:
-        """Scratch memory for a tile's part of `axes`, in the order of the pass, if there is room."""
+        """Scratch for a tile's part of `axes`, in the order of the pass, if there is room."""
         tiling = self._tiling
         lengths = [tiling.longest(axis) if axis in axes else 1 for axis in range(len(tiling.shape))]
         if padding:
@@ -197,7 +197,7 @@ class Lowering:
             and tiling.blocks[inner] > LONGEST_CHAIN * one.lanes
         )
         spare = None
-        if inner not in axes and tiling.shape[inner] % one.lanes:
+        if inner not in axes and tiling.shape[inner] % one.lanes and not self._in_place:
             kept = tuple(axis for axis in one.loops if axis not in axes)
             spare = self._scratch(node, one, kept, one.lanes)
         fold = ir.Fold(node.op, axes, is_long, spare)
