@@ -11,6 +11,7 @@ from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Instruction, Program, State
 from twinstep.framework.mode import Mode, T
+from twinstep.framework.ops.search import bind_sizes
 from twinstep.framework.shape_values import note_sizes, sizes_of
 from twinstep.framework.signature import Signature
 from twinstep.framework.sizes import Shape
@@ -123,9 +124,12 @@ class Builder(Mode):
         return self.program.all_parameters()
 
     def read_sizes(self, tensor: Tensor) -> Shape:
-        """Return the sizes that a tensor holds, unknown ones too, if they follow from shapes."""
-        sizes = sizes_of(self.program, self.own(tensor)._data)
-        return super().read_sizes(tensor) if sizes is None else sizes
+        """Return the sizes that a tensor holds. Those that depend on data bind when it is run."""
+        if (sizes := sizes_of(self.program, self.own(tensor)._data)) is not None:
+            return sizes
+        if self.can_read(tensor):
+            return super().read_sizes(tensor)
+        return bind_sizes(tensor)._type.shape[1:]
 
     def create_state(self, make: Callable[[], T]) -> T:
         """Run `make` eagerly, outside the Program."""

@@ -51,19 +51,10 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> Array:
         raise op_error(TypeError, "to_tensor", problem)
     if wanted is None:
         wanted = as_dtype(array.dtype)
-        if wanted.differentiable and not isinstance(_first_leaf(value), _TYPED):
+        if wanted.differentiable and not hasattr(value, "__array__"):
             default = dtypes.default.float
             wanted = default if wanted.kind == "f" else dtypes.with_imaginary(default)
     return array if array.dtype == wanted.numpy else quiet.copy().run(convert, array, dtype=wanted)
-
-
-_TYPED = (np.ndarray, np.generic, Tensor)
-
-
-def _first_leaf(value: Any) -> Any:
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-    return np.asarray(value) if hasattr(value, "__array__") else value
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -41,7 +41,7 @@ def sizes_of(program: Program, var: Var) -> Shape | None:
 def note_sizes(program: Program, call: Instruction) -> None:
     """Work out the integer results of a new instruction, if its inputs are known sizes."""
     name, result = call.op.name, call.outputs[0].type
-    if not isinstance(result.size, int) or result.size > _LONGEST or result.dtype.itemsize < 4:
+    if not known(result.shape) or result.size > _LONGEST or result.dtype.itemsize < 4:
         return
     values = [value for var in call.inputs if (value := _value(program, var)) is not None]
     if len(values) < len(call.inputs) or not known(call.attrs.get("starts", ())):

@@ -174,6 +174,18 @@ def test_unknown_sizes_stay_general(executor):
     assert executor.run(program, {"x": X}, ones)[0].shape == (7,)
 
 
+def test_sizes_that_are_data(run):
+    def ramp(lengths):
+        return ts.zeros([lengths.max()], "int64") + ts.arange(lengths.max())
+
+    assert run(ramp, [1, 3]).tolist() == [0, 1, 2]
+
+
+def test_an_uneven_split_is_refused(run):
+    with pytest.raises(ValueError, match="split"):
+        run(lambda x: ts.split(x, 2, 1), np.ones((2, 3)))
+
+
 def test_the_default_programs():
     ts.enable_static()
     assert not ts.in_dynamic_mode()
