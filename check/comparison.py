@@ -21,6 +21,7 @@ from twinstep.framework.context import Context, using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_array
+from twinstep.framework.registry import Op
 from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
 
@@ -176,7 +177,7 @@ def compare(
     with using(mode=Context.mode):
         wanted = [] if expected is None else [x.numpy() for x in tensors_in(_whole(expected))]
     subject = Subject(
-        getattr(fn, "__name__", type(fn).__name__),
+        fn.name if isinstance(fn, Op) else getattr(fn, "__name__", type(fn).__name__),
         function,
         arrays,
         tracked=[name for at, name in floating.items() if wrt is None or at in wrt],

@@ -37,7 +37,7 @@ def _recording(examination: Examination, run: Run) -> Recording:
     subject = examination.subject
     forward = dataclasses.replace(subject, order=0)
     if run in (lanes.EAGER, lanes.DIFFERENCES):  # each forward op answers for its own gradient
-        trace = build(forward)
+        trace = build(forward, opaque=True)
         return Recording(trace.program, trace.arrays, subject)
     program = examination.trace.program
     if run in (lanes.COMPILED, lanes.STRESSED):

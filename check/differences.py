@@ -107,6 +107,8 @@ class _Point:
         others = [self.central(direction, self.step * factor)[0] for factor in (4, 1 / 4)]
         doubt = bend + sum(abs(other - measured) for other in others)
         if not math.isfinite(error):
+            if not all(np.isfinite(x).all() for x in self.arrays):
+                return Verdict.NOT_SMOOTH, ""
             error = 1e-2 * abs(measured) + 100 * (self.step + rounding)
         if not error > 4 * doubt:
             return Verdict.NOT_SMOOTH, ""

@@ -109,6 +109,8 @@ class Examination:
 
     def _compare(self, results: Results) -> None:
         eager = self.results[EAGER]
+        if not eager:
+            _fail(Mismatch("error", "", "there is nothing to compare: return a tensor"))
         if results.keys() != eager.keys():
             _fail(Mismatch("shape", "results", f"{list(results)}, expected {list(eager)}"))
         for label, want in eager.items():
@@ -186,7 +188,10 @@ class Examination:
 
     def _differences(self) -> None:
         if self.subject.differences:
-            _fail(wrong_gradient(self.trace, self.subject.strict, self.subject.seed))
+            trace = self.trace
+            if trace.calls_layers:
+                trace = build(self.subject, self._eager_run, opaque=True)
+            _fail(wrong_gradient(trace, self.subject.strict, self.subject.seed))
 
 
 def _fail(mismatch: Mismatch | None) -> None:

@@ -201,7 +201,9 @@ class OpTest(unittest.TestCase):
         if dtypes.as_dtype(got.dtype).is_half and is_inexact(want):
             got, want = widen(got), widen(want)  # half precision may have a wider reference
         if wrong := type_mismatch(name, got, want) or worst_element(name, got, want, allowed):
-            self.fail(f"{self.op_type}: {run.lane} lane ({run.name}): {name}: {wrong.detail}")
+            self.fail(
+                f"{self.op_type or type(self).__name__}: {run.lane} lane ({run.name}): {name}: {wrong.detail}"
+            )
 
     def check_output(
         self,

@@ -17,7 +17,7 @@ from twinstep.check import paddle_modes
 from twinstep.check.cases.case import Case
 from twinstep.check.eager_lane import EagerRun, run_eager
 from twinstep.check.findings import FAILED, OK, REFUSED, Failure, Outcome, error_text
-from twinstep.check.source import literal
+from twinstep.check.source import argument_list, literal
 from twinstep.check.subject import Results, is_inexact
 from twinstep.check.sweep import Task, table_tasks
 from twinstep.check.tolerance import Mismatch, worst_element
@@ -25,6 +25,8 @@ from twinstep.check.workers import Death, run_isolated
 
 MODES = ("eager", "static", "prim")
 _TOLERANCE = 1e-3  # relative: this looks for faults, and not for Paddle's rounding
+_TIMEOUT = 30.0
+_PRELOAD = (__name__, "paddle", "paddle.decomposition")
 _FORWARD = "the forward pass"
 
 
@@ -47,6 +49,7 @@ def _paddle() -> Any:
     import paddle
     import paddle.decomposition
 
+    paddle.disable_signal_handler()
     return paddle
 
 
@@ -134,7 +137,10 @@ def sweep_paddle(tasks: Sequence[Task], jobs: int) -> Iterator[tuple[Task, Outco
     """Yield each task with its outcome in Paddle's three modes."""
     found: dict[Task, dict[str, Mismatch | None]] = {}
     work = ((task, mode) for task in tasks for mode in MODES)
-    for (task, mode), result in run_isolated(_run_mode, work, jobs):
+    for (task, mode), result in run_isolated(_run_mode, work, jobs, _TIMEOUT, _PRELOAD):
+        if result is not None and result.kind != "error":
+            # An earlier case may have damaged the process's memory, so a fresh one must agree.
+            [(_, result)] = run_isolated(_run_mode, [(task, mode)], 1, _TIMEOUT, _PRELOAD)
         modes = found.setdefault(task, {})
         modes[mode] = (
             Mismatch(result.kind, "", result.detail) if isinstance(result, Death) else result
@@ -150,16 +156,14 @@ def reproduction(task: Task, failure: Failure) -> str:
     names = list(case.arrays)
     markers = [object() for _ in names]
     args, kwargs = case.arguments(markers)
-    known = dict(zip(map(id, markers), names, strict=True))
-    arguments = [literal(arg, known) for arg in args]
-    arguments += [f"{name}={literal(value, known)}" for name, value in kwargs.items()]
+    arguments = argument_list(args, kwargs, dict(zip(map(id, markers), names, strict=True)))
     runner = paddle_modes.eager if failure.lane == "eager" else paddle_modes.static
     definitions = [inspect.getsource(runner)]
     callee = f"paddle.{case.entry.name}"
     if (snippet := case.entry.function) is not None:
         definitions.append(inspect.getsource(snippet))
-        callee, arguments = snippet.__name__, ["paddle", *arguments]
-    given = [f"lambda {', '.join(names)}: {callee}({', '.join(arguments)})"]
+        callee, arguments = snippet.__name__, f"paddle, {arguments}"
+    given = [f"lambda {', '.join(names)}: {callee}({arguments})"]
     given += [*map(literal, _arguments(case, reference)), *["prim=True"] * (failure.lane == "prim")]
     lines = [
         f"outputs, grads = {runner.__name__}(",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import html
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from twinstep.check.findings import Node, Outcome
 from twinstep.check.summary import by_cause, matrix
@@ -52,21 +55,39 @@ def _layout(graph: Sequence[Node]) -> list[tuple[int, int]]:
     return places
 
 
-def write_page(path: Path, title: str, outcomes: Sequence[Outcome]) -> None:
-    """Write the table of op by lane, and each cause of failure with its graph and reproduction."""
+@functools.cache
+def _template(name: str) -> Any:
     import jinja2
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.globals["layout"] = _layout
+    return environment.get_template(name)
+
+
+def graph_html(graph: Sequence[Node], text: str) -> str:
+    """Return `text` and the picture of a graph, for a notebook."""
+    picture = _template("graph.html").module.picture(graph) if graph else ""
+    return f'<pre>{html.escape(text)}</pre><div style="overflow: auto; max-height: 34rem">{picture}</div>'
+
+
+def program_html(program: Program) -> str:
+    """Return the picture of a Program, for a notebook."""
+    count = len(program.instructions)
+    caption = f"Program of {count} ops" + f", the first {_OPS_DRAWN} drawn" * (count > _OPS_DRAWN)
+    return graph_html(graph_of(program, lambda call: False), caption)
+
+
+def write_page(path: Path, title: str, outcomes: Sequence[Outcome]) -> None:
+    """Write the table of op by lane, and each cause of failure with its graph and reproduction."""
     lanes, rows = matrix(outcomes)
     groups = by_cause(outcomes)
-    page = environment.get_template("page.html").render(
+    page = _template("page.html").render(
         title=title,
         cases=len(outcomes),
         failed=sum(map(len, groups)),
         lanes=lanes,
         rows=sorted(rows.items(), key=lambda item: not item[1].failed),
         groups=groups or [[outcome] for outcome in outcomes if outcome.graph],
-        layout=_layout,
     )
     path.write_text(page, encoding="utf-8")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from twinstep.check.culprit import find_culprit
-from twinstep.check.findings import FAILED, Culprit, Failure, Outcome
+from twinstep.check.findings import FAILED, Culprit, Failure, Node, Outcome
 from twinstep.check.fragment import Fragment
 from twinstep.check.lanes import Examination
-from twinstep.check.page import graph_of, write_page
+from twinstep.check.page import graph_html, graph_of, write_page
 from twinstep.check.reproduction import test_source
 from twinstep.check.shrink import smallest_inputs
 from twinstep.check.subject import Subject
@@ -86,18 +86,26 @@ class Report:
         """Write `test_source()` to a file."""
         Path(path).write_text(self.test_source(), encoding="utf-8")
 
+    def _graph(self) -> tuple[Node, ...]:
+        fragment = None if self.ok else self._smallest()[1]
+        if fragment is not None:
+            return graph_of(fragment.source, lambda call: call is fragment.calls[-1])
+        if not hasattr(self.examination, "trace"):
+            return ()
+        place = self.culprit and (self.culprit.op, self.culprit.line)
+        return graph_of(
+            self.examination.trace.program, lambda call: (call.op.name, call.line) == place
+        )
+
+    def _repr_html_(self) -> str:
+        return graph_html(self._graph(), str(self))
+
     def outcome(self, op: str, detailed: bool = False) -> Outcome:
         """Return the report as plain data; if `detailed`, with its graph and reproduction."""
         outcome = Outcome(op, self.name, self.lanes, self.failures)
         if not detailed:
             return outcome
-        fragment = None if self.ok else self._smallest()[1]
-        if fragment is not None:
-            outcome.graph = graph_of(fragment.source, lambda call: call is fragment.calls[-1])
-        elif hasattr(self.examination, "trace"):
-            place = self.culprit and (self.culprit.op, self.culprit.line)
-            program = self.examination.trace.program
-            outcome.graph = graph_of(program, lambda call: (call.op.name, call.line) == place)
+        outcome.graph = self._graph()
         with contextlib.suppress(ValueError):  # it passed, or a test could not load its function
             outcome.reproduction = self.test_source()
         return outcome

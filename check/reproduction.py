@@ -10,7 +10,8 @@ from typing import Any
 
 from twinstep.check.findings import Failure
 from twinstep.check.fragment import Fragment
-from twinstep.check.source import literal
+from twinstep.check.opaque import LayerOp
+from twinstep.check.source import argument_list, literal
 from twinstep.check.subject import Subject
 from twinstep.framework.registry import OPS, Op
 from twinstep.framework.types import CPU
@@ -39,10 +40,11 @@ def _namespace_of(definition: Any) -> str:
     return f"runpy.run_path({str(path.resolve())!r})"
 
 
-def _by_name(definition: Any) -> str:
+def _by_name(definition: Any, member: Any = None) -> str:
+    """Return an expression for a function, or for a class, whose file a `member` gives away."""
     if not getattr(definition, "__qualname__", "<").isidentifier():
         raise ValueError(f"a test cannot load {definition!r}: define it at the top of a module")
-    return f"{_namespace_of(definition)}[{definition.__qualname__!r}]"
+    return f"{_namespace_of(member or definition)}[{definition.__qualname__!r}]"
 
 
 def _registering(op: Op[Any]) -> str:
@@ -55,19 +57,26 @@ def _function(fragment: Fragment) -> str:
     lines = [f"def function({', '.join(names.values())}):"]
     loads = {}
     for call in fragment.calls:
-        if OPS.get(call.op.name) is not call.op:
-            raise ValueError(f"a test cannot load {call.op.name}: it is not a registered op")
-        if not call.op.builtin:
-            loads[_registering(call.op) + "  # registers the op\n"] = None
         operands = [
             names.get(var) or f"twinstep.to_tensor({literal(var.constant)})" for var in call.inputs
         ]
-        operands += [f"{name}={literal(value)}" for name, value in call.attrs.items()]
+        op, callee = call.op, f"OPS[{call.op.name!r}]"
+        markers = [object() for _ in operands]
+        args, kwargs = markers, call.attrs
+        if isinstance(op, LayerOp):
+            loads[f"{op.name} = {_by_name(op.layer, op.layer.forward)}\n"] = None
+            (args, kwargs), callee = op.arguments(markers), f"{op.name}.apply"
+        elif OPS.get(op.name) is not op:
+            raise ValueError(f"a test cannot load {op.name}: it is not a registered op")
+        elif not op.builtin:
+            loads[_registering(op) + "  # registers the op\n"] = None
+        arguments = argument_list(args, kwargs, dict(zip(map(id, markers), operands, strict=True)))
         names.update({var: f"v{len(names) + at}" for at, var in enumerate(call.outputs)})
         single = call.op.signature([var.type for var in call.inputs], call.attrs).single
+        single |= isinstance(op, LayerOp) and len(call.outputs) == 1
         results = ", ".join(names[var] for var in call.outputs)
         target = results if single else f"[{results}]"
-        lines.append(f"    {target} = OPS[{call.op.name!r}]({', '.join(operands)})")
+        lines.append(f"    {target} = {callee}({arguments})")
     lines.append(f"    return {', '.join(names[var] for var in fragment.outputs)}")
     return "".join(loads) + "\n\n" + "\n".join(lines)
 

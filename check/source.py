@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,3 +44,9 @@ def _array(array: Array) -> str:
         digits = array.astype(np.float32) if array.dtype.kind == "V" else array
         array = digits.astype(str).astype(np.float64)
     return f"np.array({literal(array.tolist())}, {dtype})"
+
+
+def argument_list(args: Sequence[Any], kwargs: Mapping[str, Any], names: Mapping[int, str]) -> str:
+    """Return what stands between the brackets of a call."""
+    named = (f"{name}={literal(value, names)}" for name, value in kwargs.items())
+    return ", ".join([*(literal(arg, names) for arg in args), *named])

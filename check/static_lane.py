@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from twinstep.check.eager_lane import EagerRun, undone
+from twinstep.check.opaque import watching_layers
 from twinstep.check.subject import AFTERWARDS, Results, Subject, evaluate
 from twinstep.framework import random
 from twinstep.framework.context import Context, using
@@ -31,6 +32,7 @@ class Trace:
         stages: For each differentiation, the position among the inputs of each result's upstream
             gradient, and of what each gradient is taken by.
         detached: For an instruction, the operands through which no gradient flows.
+        calls_layers: Whether the function calls a PyLayer.
     """
 
     program: Program
@@ -40,6 +42,7 @@ class Trace:
     carried: dict[int, int]
     stages: list[tuple[dict[str, int], dict[str, int]]]
     detached: dict[Instruction, list[int]]
+    calls_layers: bool
 
     def run(self, execute: Execute, arrays: Sequence[Array] | None = None) -> Results:
         """Return the results of the last step; `execute` runs one."""
@@ -56,7 +59,7 @@ class Tracer(StaticMode):
 
     def __init__(self, may_read: bool) -> None:
         super().__init__(Program(), Program())
-        self.may_read = may_read
+        self.may_read, self.has_read = may_read, False
         self.values: dict[Var, Array] = {}
         self.detached: dict[Instruction, list[int]] = {}
         self.calls: list[tuple[Op[Any], Any]] | None = None  # if set, each op with its result
@@ -76,6 +79,7 @@ class Tracer(StaticMode):
         if not self.may_read:
             return super().read(tensor)
         var = self.own(tensor)._data
+        self.has_read |= var.constant is None
         return interpret(prune(self.program, [var]), self.arrays())[0]
 
     def apply(
@@ -93,10 +97,13 @@ class Tracer(StaticMode):
         return result
 
 
-def build(subject: Subject, eager_run: EagerRun | None = None) -> Trace:
+def build(
+    subject: Subject, eager_run: EagerRun | None = None, *, opaque: bool = False, repeats: int = 1
+) -> Trace:
     """Build the Program. State that both modes know joins its outputs and eager's results.
 
-    Gradients need the eager run, for its upstream gradients.
+    Gradients need the eager run, for its upstream gradients. `opaque` makes each call of a PyLayer
+    one op. The Program holds `repeats` steps.
     """
     eager = eager_run or EagerRun({}, {}, {})
     tracer = Tracer(subject.reads)
@@ -114,9 +121,12 @@ def build(subject: Subject, eager_run: EagerRun | None = None) -> Trace:
 
     program = tracer.program
     results: dict[str, Tensor] = {}
-    with undone(subject.seed), using(mode=tracer):
-        stages = evaluate(subject, feed, results, written=eager.results)
+    with undone(subject.seed), using(mode=tracer), watching_layers(opaque) as layers:
+        for _ in range(repeats):
+            stages = evaluate(subject, feed, results, written=eager.results)
         outputs = {label: tracer.own(result)._data for label, result in results.items()}
+    if tracer.has_read and repeats < subject.steps:  # each step may read other values
+        return build(subject, eager, opaque=opaque, repeats=subject.steps)
     for name, array in subject.inputs.items():
         if name + AFTERWARDS in outputs:
             eager.results.setdefault(name + AFTERWARDS, array)
@@ -144,8 +154,9 @@ def build(subject: Subject, eager_run: EagerRun | None = None) -> Trace:
         prune(program, outputs.values()),
         tracer.arrays(),
         list(outputs),
-        subject.steps,
+        subject.steps // repeats,
         carried,
         [(placed(stage.upstream), placed(stage.sources)) for stage in stages],
         tracer.detached,
+        bool(layers),
     )

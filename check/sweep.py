@@ -65,7 +65,7 @@ def _check_in_detail(task: Task) -> Outcome:
 
 def sweep(tasks: Iterable[Task], jobs: int) -> Iterator[tuple[Task, Outcome]]:
     """Yield each task with its outcome, as they finish."""
-    for task, result in run_isolated(_check, tasks, jobs):
+    for task, result in run_isolated(_check, tasks, jobs, preload=[__name__]):
         if isinstance(result, Death):  # of twinstep's own code, only the compiled can crash
             lane = "device" if task.device else "compiled"
             failure = Failure(lane, "a worker process", result.kind, "", result.detail)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -43,7 +44,9 @@ def show(outcomes: Sequence[Outcome], seconds: float) -> None:
     for first, *others in groups:
         more = f" (and {len(others)} more like it)" if others else ""
         console.print(first.case + more, style="bold", soft_wrap=True)
-        console.print(*first.failures, "", sep="\n", soft_wrap=True)
+        console.print(
+            textwrap.indent("\n".join(map(str, first.failures)), "  ") + "\n", soft_wrap=True
+        )
     failed = sum(map(len, groups))
     verdict = f"{failed} failed, from {len(groups)} cause(s)" if failed else "all consistent"
     summary = f"{len(outcomes)} case(s) of {len(rows)} op(s) in {seconds:.1f} s: {verdict}"

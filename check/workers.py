@@ -6,13 +6,15 @@ import contextlib
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# Workers are forked from a clean server, so that replacing one that has died costs no imports.
+_forking = multiprocessing.get_context("forkserver")
 TIMEOUT = 120.0  # seconds for one task, which may include starting the worker
 
 
@@ -32,9 +34,8 @@ def _serve(connection: Connection, function: Callable[[Any], Any]) -> None:
 
 class _Worker:
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        spawning = multiprocessing.get_context("spawn")
-        self.connection, theirs = spawning.Pipe()
-        self.process = spawning.Process(target=_serve, args=(theirs, function), daemon=True)
+        self.connection, theirs = _forking.Pipe()
+        self.process = _forking.Process(target=_serve, args=(theirs, function), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -61,9 +62,14 @@ class _Worker:
 
 
 def run_isolated(
-    function: Callable[[Task], Result], tasks: Iterable[Task], jobs: int, timeout: float = TIMEOUT
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    jobs: int,
+    timeout: float = TIMEOUT,
+    preload: Sequence[str] = (),
 ) -> Iterator[tuple[Task, Result | Death]]:
     """Yield each task with its result, as they finish. `function` must be importable."""
+    _forking.set_forkserver_preload([__name__, *preload])
     busy: list[_Worker] = []
     idle: list[_Worker] = []
 

@@ -44,7 +44,7 @@ _FLAVOURS = [
     *(Flavour(dtype, "large") for dtype in ("int8", "int32", "int64")),
 ]
 _PLAINEST = {"f": "float64", "c": "complex128", "i": "int64", "b": "bool"}
-_LEAST_PER_FLAVOUR = 2
+_LEAST_PER_FLAVOUR = 3
 
 
 class Options(TypedDict, total=False):

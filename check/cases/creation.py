@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from twinstep.check.cases.case import define
-from twinstep.check.cases.forms import FEW_SHAPES, T, call, each_shape
-from twinstep.check.cases.values import unit
+from twinstep.check.cases.forms import FEW_SHAPES, T, call, each_shape, labels
+from twinstep.check.cases.values import positive, unit
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _SIZES = list(map(list, FEW_SHAPES))
@@ -68,3 +68,19 @@ define(
     "randint_like", [call(T(x), 0, 5) for x in FEW_SHAPES], kinds="if", without=_NO_VALUES, order=0
 )
 define("bernoulli", each_shape(unit, shapes=FEW_SHAPES), without=_NO_VALUES, order=0)
+define(
+    "poisson standard_gamma", each_shape(positive, shapes=FEW_SHAPES), without=_NO_VALUES, order=0
+)
+define(
+    "binomial", [call(labels(x, 9), T(x, unit)) for x in FEW_SHAPES], without=_NO_VALUES, order=0
+)
+define(
+    "multinomial",
+    [call(T(x, unit), 3, again) for x in ((5,), (2, 19)) for again in (False, True)],
+    without=_NO_VALUES,
+    order=0,
+)
+define("randperm", [call(n) for n in (0, 1, 37)], without=_ONCE)
+define(
+    "tril_indices triu_indices", [call(n, 4, k) for n in (0, 3) for k in (-1, 0, 2)], without=_ONCE
+)

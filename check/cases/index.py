@@ -157,3 +157,79 @@ moving(
     function=write_through_view,
     kinds="f",
 )
+
+_ROW_WRITES = [((5,), 3), ((5, 19), 7), ((2, 3, 4), 1), ((3, 2), 0), ((3, 0), 2)]
+moving(
+    "scatter",
+    [
+        call(T(shape), labels((count,), shape[0]), T((count, *shape[1:])), overwrite)
+        for shape, count in _ROW_WRITES
+        for overwrite in (True, False)
+    ],
+    kinds="if",
+)
+moving(
+    "scatter_nd_add",
+    [call(T(x), index((n, 1), x[:1]), T((n, *x[1:]))) for x, n in _ROW_WRITES],
+    kinds="if",
+)
+moving(
+    "scatter_nd",
+    [call(index((n, 1), x[:1]), T((n, *x[1:])), list(x)) for x, n in _ROW_WRITES],
+    kinds="if",
+)
+moving(
+    "index_put",
+    [
+        call(T(x), (index((n,), x[0]),), T((n, *x[1:])), add)
+        for x, n in _ROW_WRITES
+        for add in (False, True)
+    ],
+    kinds="if",
+)
+_AXIS_WRITES = [
+    (shape, axis, count) for shape, axis in along_axes(_SOURCES) if shape[axis] for count in (0, 5)
+]
+moving(
+    "index_add",
+    [call(T(x), index((n,), x[axis]), axis, T(resized(x, axis, n))) for x, axis, n in _AXIS_WRITES],
+    kinds="if",
+)
+moving(
+    "index_fill",
+    [call(T(x), index((n,), x[axis]), axis, 2) for x, axis, n in _AXIS_WRITES],
+    kinds="if",
+)
+_PLACED = [
+    (T(x), labels((2, 2), x[axis]), T((2, 2)), axis) for x, axis in (((2, 5), 1), ((3, 2), 0))
+]
+_COMBINERS = ("mean", "amax", "amin")
+moving(
+    "put_along_axis",
+    [
+        call(*placed, how, keep)
+        for placed in _PLACED
+        for how in ("assign", "add", "mul", *_COMBINERS)
+        for keep in (True, False)
+    ],
+    kinds="f",
+)
+moving("scatter_add", [call(x, axis, at, new) for x, at, new, axis in _PLACED], kinds="if")
+moving(
+    "scatter_reduce",
+    [
+        call(x, axis, at, new, how)
+        for x, at, new, axis in _PLACED
+        for how in ("sum", "prod", *_COMBINERS)
+    ],
+    kinds="f",
+)
+moving(
+    "masked_scatter", [call(T(shape), mask(shape), T((40,))) for shape in FEW_SHAPES], kinds="if"
+)
+moving(
+    "nn.functional.gather_tree",
+    [call(labels((3, 2, 4), 9), labels((3, 2, 4), 4))],
+    kinds="i",
+    unknown="none",
+)

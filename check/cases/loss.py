@@ -10,7 +10,7 @@ import numpy as np
 
 from twinstep.check.cases.activation import functional
 from twinstep.check.cases.forms import FEW_SHAPES, Form, T, call, labels
-from twinstep.check.cases.values import Domain, positive, probabilities, real, unit
+from twinstep.check.cases.values import Domain, Shape, positive, probabilities, real, signs, unit
 from twinstep.framework.dtypes import Array
 
 _REDUCTIONS = ("mean", "sum", "none")
@@ -83,3 +83,43 @@ functional(
 )
 functional("log_loss", [call(T((n, 1), unit), T((n, 1), unit, fixed=True)) for n in (0, 1, 19)])
 functional("label_smooth", [call(T((*x, 5), probabilities)) for x in _BATCHES])
+
+
+def _each_batch(*operands: tuple[Shape, Domain], **kwargs: Any) -> list[Form]:
+    """Return operands with a batch axis before their own. Signs are targets, without a gradient."""
+    return [
+        call(
+            *(T((n, *x), domain, fixed=domain is signs) for x, domain in operands),
+            reduction=how,
+            **kwargs,
+        )
+        for n, how in itertools.product((0, 1, 7), _REDUCTIONS)
+    ]
+
+
+_ROW, _SCORE, _SIGN = ((5,), real), ((), real), ((), signs)
+functional("cosine_embedding_loss", _each_batch(_ROW, _ROW, _SIGN))
+functional("hinge_embedding_loss soft_margin_loss", _each_batch(_SCORE, _SIGN))
+functional("margin_ranking_loss", _each_batch(_SCORE, _SCORE, _SIGN, margin=0.5))
+functional(
+    "triplet_margin_loss triplet_margin_with_distance_loss",
+    _each_batch(_ROW, _ROW, _ROW, swap=True),
+)
+functional("gaussian_nll_loss", _each_batch(_ROW, _ROW, ((5,), positive), full=True))
+functional("poisson_nll_loss", _each_batch(_ROW, ((5,), positive), full=True))
+functional("multi_label_soft_margin_loss sigmoid_focal_loss", _each_batch(_ROW, ((5,), unit)))
+functional(
+    "multi_margin_loss", [call(T((n, 5)), labels((n,), 5), p) for n in (0, 1, 7) for p in (1, 2)]
+)
+functional(
+    "dice_loss", [call(T((*x, 5), probabilities), labels((*x, 1), 5)) for x in ((1,), (2, 3))]
+)
+_WORDS: Array = np.array([[1, 2, 2], [3, 1, 0]], "int32")
+functional(
+    "ctc_loss",
+    [
+        call(T((5, 2, 4)), _WORDS, np.array([5, 3]), np.array([3, 1]), reduction=how)
+        for how in _REDUCTIONS
+    ],
+    unknown="none",
+)

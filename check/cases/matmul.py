@@ -79,3 +79,55 @@ define(
         for bias in (None, T((1, 2)))
     ],
 )
+_LENGTHS = (0, 1, 37)
+define(
+    "dot vecdot",
+    [call(T((*b, n)), T((*b, n))) for b in ((), (3,), (0,)) for n in _LENGTHS],
+    kinds="if",
+    reference=np.vecdot,
+)
+define("mv", [call(T((m, k)), T((k,))) for m, k, _ in _SIZES], reference=np.matmul)
+define("outer ger", [call(T((n,)), T((3,))) for n in _LENGTHS], kinds="ifc", reference=np.outer)
+define(
+    "inner",
+    [
+        call(T(x), T(y))
+        for x, y in (((), (3,)), ((3,), (3,)), ((2, 0), (3, 0)), ((2, 3, 4), (5, 4)))
+    ],
+    reference=np.inner,
+)
+define("kron", [call(T(x), T((2, 3))) for x in ((), (2,), (0, 2), (2, 1, 2))], reference=np.kron)
+for name, batch in (("addmm", ()), ("baddbmm", (2,))):
+    define(
+        name,
+        [
+            call(T((*batch, m, n)), T((*batch, m, k)), T((*batch, k, n)), 0.5, 2.0)
+            for m, k, n in _SIZES
+        ],
+        reference=lambda start, x, y, beta, alpha: beta * start + alpha * x @ y,
+    )
+define(
+    "tensordot",
+    [call(T((2, 3, n)), T((3, n, 2)), axes) for n in (0, 4) for axes in (0, 2, [[1], [0]])],
+    reference=np.tensordot,
+)
+define(
+    "einsum",
+    [
+        call(equation, *(T(tuple(sizes[letter] for letter in term)) for term in terms))
+        for equation in (
+            "i,i->",
+            "ij->ji",
+            "ii->i",
+            "ij->",
+            "ij,jk->ik",
+            "bij,bkj->bik",
+            "i,j->ij",
+            "ij,jk,kb->bi",
+        )
+        for terms in [equation.partition("->")[0].split(",")]
+        for sizes in ({"b": 2, "i": 3, "j": 4, "k": 5}, {"b": 1, "i": 1, "j": 0, "k": 2})
+    ],
+    kinds="fc",
+    reference=np.einsum,
+)

@@ -104,3 +104,21 @@ define(
     [call(T((2, 3, 4)), T(shape, fixed=True)) for shape in ((), (4,), (3, 1), (2, 3, 4))],
     kinds="if",
 )
+define(
+    "cumprod",
+    scans("dim"),
+    kinds="ifc",
+    reference=scan_by(np.multiply),
+    without=["large", "offset"],
+)
+define("logcumsumexp", scans(), reference=scan_by(np.logaddexp))
+define("cummax cummin", scans(), kinds="if")
+_LINES = [(shape, axis) for shape, axis in along_axes(SHAPES[1:]) if shape[axis]]
+define(
+    "diff",
+    [call(T(x), n, axis) for x, axis in _LINES for n in (1, 2)],
+    kinds="if",
+    reference=np.diff,
+)
+define("trapezoid", [call(T(x), dx=0.5, axis=axis) for x, axis in _LINES], reference=np.trapezoid)
+define("cumulative_trapezoid", [call(T(x), T(x), axis=axis) for x, axis in _LINES])

@@ -192,3 +192,36 @@ define(
     unknown="all",
     without=["ties", "large", "offset", "special"],
 )
+_MATRICES = [(1, 1), (3, 19), (0, 3), (2, 4, 3)]
+_DIAGONALS = [call(T(shape), offset) for shape in _MATRICES for offset in (0, 1, -2, 30)]
+for name in ("tril", "triu", "diagonal"):
+    moving(name, _DIAGONALS, getattr(np, name))
+moving("trace", _DIAGONALS, np.trace, kinds="if")
+for name in ("diag", "diagflat"):
+    moving(name, [call(T(x), k) for x in ((0,), (3,), (2, 3)) for k in (0, -1)], getattr(np, name))
+moving("diag_embed", [call(T(x), k, *axes) for x in _FEW_RANKED for k, *axes in ((0,), (-1, 1, 0))])
+moving("diagonal_scatter", [call(T((3, 4)), T((n,)), k) for n, k in ((3, 0), (2, 2), (1, -2))])
+moving("select_scatter", [call(T((2, 3, 4)), T((2, 4)), 1, at) for at in (0, -1)])
+moving(
+    "slice_scatter", [call(T((2, 7)), T((2, n)), [1], [1], [6], [k]) for n, k in ((5, 1), (3, 2))]
+)
+moving("block_diag", [call([T(x), T((2, 3))]) for x in ((), (2,), (0, 2), (1, 2))])
+moving("cartesian_prod", [call([T((n,)), T((3,))]) for n in (0, 1, 2)])
+moving(
+    "vander",
+    [call(T((n,)), columns) for n in (0, 3) for columns in (None, 1, 4)],
+    np.vander,
+    kinds="if",
+    unknown="none",
+)
+moving(
+    "repeat_interleave",
+    [
+        *(
+            call(T(shape), 2, axis)
+            for shape, axis in [*along_axes(_FEW_RANKED), ((), None), ((2, 3), None)]
+        ),
+        call(T((2, 3)), np.array([2, 0, 1]), 1),
+    ],
+    np.repeat,
+)

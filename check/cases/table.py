@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from twinstep.check.cases.case import TABLE, Case, Entry
 
-_FAMILIES = "elementwise reduce matmul shape index creation linalg activation norm loss window"
+_FAMILIES = "elementwise special reduce search matmul shape index creation linalg"
+_FAMILIES += " activation norm loss window"
 for _family in _FAMILIES.split():
     importlib.import_module(f"{__package__}.{_family}")
 

@@ -47,7 +47,7 @@ def case_of(python_api, out, op_type="", **attrs):
     [
         (X.sum()[None], r"shape \[\], expected \[1\]"),
         (X.sum().astype("float32"), "dtype float64, expected float32"),
-        (X.sum() + 0.001, "expected 6.001"),
+        (X.sum() + 0.001, r"expected 6\.00"),
     ],
 )
 def test_a_wrong_output_fails(out, complaint):

@@ -1,0 +1,272 @@
+"""Plants mechanical faults in twinstep, one at a time, and counts those that the checker catches.
+
+Usage: python benchmarks/planted_faults.py [--faults 150] [--seed 0] [--jobs 2]
+
+Each fault is one edit to a function's syntax tree, made in a worker process; no file changes. To
+save time a fault meets only the generated cases and random programs that reach its function.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import gc
+import itertools
+import os
+import random
+import sys
+import tempfile
+import time
+import types
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import twinstep.compiler.runner
+from twinstep.check.cases.table import entries
+from twinstep.check.lanes import Examination
+from twinstep.check.sweep import FUZZ, Task, table_tasks
+from twinstep.check.tolerance import distance
+from twinstep.check.widened import widen
+from twinstep.check.workers import Death, run_isolated
+
+ROOT = Path(twinstep.compiler.runner.__file__).parents[1]
+SOURCES = ["framework/ops/*.py", "prim/rules/*.py", "compiler/loops/*.py"]
+SOURCES += [f"compiler/{name}.py" for name in ("simplify", "builder", "fusion", "padding", "arena")]
+AREAS = ["kernel", "shape rule", "gradient rule", "composite rule", "compiler pass"]
+PRELOAD = ["__main__", "scipy.special", "scipy.linalg", "ml_dtypes"]
+SECONDS_PER_FAULT = 15  # of processor time
+RESHAPING = {"reshape", "_shaped", "sum_to", "swap_last", "transpose", "broadcast_to", "squeeze"}
+
+
+class Fault(NamedTuple):
+    """Replaces the node at `position` in a file's syntax tree by the expression `new`."""
+
+    area: str
+    kind: str
+    file: str
+    line: int
+    position: int
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} ({self.area}, {self.kind}): {self.old}  ->  {self.new}"
+
+
+def edits(node: ast.AST) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the new source of each fault that fits a node."""
+    text = ast.unparse
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
+            yield (
+                "sign",
+                f"({text(left)}) {'-' if isinstance(op, ast.Add) else '+'} ({text(right)})",
+            )
+        case ast.UnaryOp(ast.USub(), ast.Constant(1 | 2 as value)):
+            yield "axis", str(value - 3)
+        case ast.UnaryOp(ast.USub(), operand):
+            yield "sign", text(operand)
+        case ast.Constant(value) if type(value) in (int, float):
+            yield "constant", repr(value + 1 if isinstance(value, int) else value * 1.1 or 0.1)  # type: ignore[operator]
+        case ast.Name("axis", ast.Load()):
+            yield "axis", "0"
+        case ast.Name("scatter_add", ast.Load()) | ast.Attribute(_, "scatter_add"):
+            yield "overwrite for add", text(node).replace("_add", "_set")
+        case ast.Call(ast.Attribute(ast.Attribute(_, "add"), "at"), [target, *rest]):
+            yield "overwrite for add", f"{text(target)}.__setitem__({', '.join(map(text, rest))})"
+        case ast.Call(ast.Name(name), [first, *_]) if name in RESHAPING:
+            yield "dropped reshaping", text(first)
+        case ast.Call(ast.Attribute(owner, "reshape" | "sum" | "squeeze")) if text(owner) != "np":
+            yield "dropped reshaping", text(owner)
+
+
+def area_of(file: str, function: ast.FunctionDef | ast.Lambda) -> str:
+    """Tell what a function is, from its folder and its parameters."""
+    if not file.startswith("framework"):
+        return "composite rule" if file.startswith("prim") else "compiler pass"
+    words = set(ast.unparse(function.args).replace(",", " ").replace(":", " ").split())
+    if words & {"g", "Tensor"}:
+        return "gradient rule"
+    return "shape rule" if words & {"TensorType", "Shape"} else "kernel"
+
+
+def all_faults() -> Iterator[Fault]:
+    """Yield every fault in the body of a function, other than in the text of an error."""
+    for path in sorted(itertools.chain(*map(ROOT.glob, SOURCES))):
+        file, nodes = str(path.relative_to(ROOT)), list(ast.walk(ast.parse(path.read_text())))
+        owners: dict[ast.AST, ast.FunctionDef | ast.Lambda] = {}
+        for node in nodes:  # outer nodes come first, so that the innermost function wins
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                body = node.body if isinstance(node.body, list) else [node.body]
+                owners.update(dict.fromkeys(itertools.chain(*map(ast.walk, body)), node))
+        errors = [ast.walk(node) for node in nodes if isinstance(node, ast.Raise | ast.Assert)]
+        excluded = set(itertools.chain(*errors))
+        for position, node in enumerate(nodes):
+            if isinstance(node, ast.expr) and node in owners and node not in excluded:
+                for kind, new in edits(node):
+                    area = area_of(file, owners[node])
+                    yield Fault(area, kind, file, node.lineno, position, ast.unparse(node), new)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def plant(fault: Fault) -> None:
+    """Give every live function of the file the code that it has after the edit."""
+    path = ROOT / fault.file
+    tree = ast.parse(path.read_text())
+    before = compile(tree, path, "exec", dont_inherit=True)
+    target = list(ast.walk(tree))[fault.position]
+    new = ast.parse(fault.new, mode="eval").body
+    for node in ast.walk(new):
+        ast.copy_location(node, target)
+
+    class Replace(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            return new if node is target else self.generic_visit(node)
+
+    after = compile(Replace().visit(tree), path, "exec", dont_inherit=True)
+    edited = {(code.co_qualname, code.co_firstlineno, at): code for at, code in _numbered(after)}
+    changes = {
+        old: edited.get((old.co_qualname, old.co_firstlineno, at)) for at, old in _numbered(before)
+    }
+    for function in gc.get_objects():
+        if type(function) is types.FunctionType and function.__code__.co_filename == str(path):
+            code = changes.get(function.__code__)
+            if code is not None and code.co_freevars == function.__code__.co_freevars:
+                function.__code__ = code
+
+
+def _numbered(module: types.CodeType) -> Iterator[tuple[int, types.CodeType]]:
+    """Number the functions that start on one line."""
+    seen: Counter[object] = Counter()
+    for code in _codes(module):
+        seen[code.co_qualname, code.co_firstlineno] += 1
+        yield seen[code.co_qualname, code.co_firstlineno], code
+
+
+def reached(job: tuple[Task, frozenset[tuple[str, int]]]) -> set[tuple[str, int]]:
+    """Return those of the lines that a case runs."""
+    task, lines = job
+    found = set()
+    files = {str(ROOT / file): file for file, _ in lines}
+
+    def trace(frame: types.FrameType, event: str, _: object) -> Any:
+        if file := files.get(frame.f_code.co_filename):
+            found.add((file, frame.f_lineno))
+            return trace
+        return None
+
+    sys.settrace(trace)
+    try:
+        Examination(task.subject())
+    finally:
+        sys.settrace(None)
+    return found & lines
+
+
+def examine(job: tuple[Fault | None, Sequence[Task]]) -> str | list[list[Any]]:
+    """Return the first failure, or else the results of each case that there was time for."""
+    fault, tasks = job
+    if fault is not None:
+        plant(fault)
+    results = []
+    for task in tasks:
+        if fault is not None and time.process_time() > SECONDS_PER_FAULT:
+            break
+        examination = Examination(task.subject())
+        if examination.failures:
+            return f"{examination.subject.name}: {examination.failures[0].lane}"
+        results.append([x for run in examination.results.values() for x in run.values()])
+    return results
+
+
+def _differ(first: Any, second: Any) -> bool:
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return True
+    rounding = 1e-4 if first.itemsize > 2 else 3e-2
+    sizes = np.abs(np.nan_to_num(widen(first), posinf=0, neginf=0).astype(complex))
+    return bool((distance(first, second) > rounding * sizes.max(initial=1)).any())
+
+
+def verdict(fault: Fault, tasks: Sequence[Task]) -> str:
+    """Return "caught", "missed" (results changed), "no effect" (none did) or "not reached"."""
+
+    def in_new_process(job: tuple[Fault | None, Sequence[Task]]) -> Any:
+        [(_, result)] = run_isolated(examine, [job], 1, preload=PRELOAD)
+        return result
+
+    if not tasks:
+        return "not reached"
+    faulty = in_new_process((fault, tasks))
+    if isinstance(faulty, str | Death):
+        return "caught"
+    clean = in_new_process((None, tasks[: len(faulty)]))
+    if isinstance(clean, str | Death):
+        raise RuntimeError(f"the clean tree fails: {clean}")
+    with np.errstate(all="ignore"):
+        changed = any(map(_differ, itertools.chain(*clean), itertools.chain(*faulty)))
+    return "missed" if changed else "no effect"
+
+
+def cases_to_try(reaching: list[Task], rng: random.Random) -> list[Task]:
+    """Return some of the cases that reach a fault, then all the cases of their ops."""
+    ops = [op for op, _ in Counter(task.op for task in reaching).most_common(12) if op != FUZZ]
+    rest = [task for op in ops for task in table_tasks([op], 0, full=True) if task.op == op]
+    return [*rng.sample(reaching, min(len(reaching), 80)), *rng.sample(rest, len(rest))]
+
+
+def main() -> None:
+    """Plant the faults, and print the counts and every fault that was not caught."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=150)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    possible = list(all_faults())
+    rng.shuffle(possible)
+    share = options.faults // len(AREAS)
+    faults = [x for area in AREAS for x in [x for x in possible if x.area == area][:share]]
+    faults += [x for x in possible if x.kind == "overwrite for add" and x not in faults]
+
+    survey = [
+        Task(entry.name, 0, position)
+        for entry in entries()
+        for chosen in [{case.seed for case in entry.sample(0, 3 + len(entry.forms) // 12)}]
+        for position, case in enumerate(entry.cases())
+        if case.seed in chosen
+    ]
+    survey += [Task(FUZZ, 0, number) for number in range(100)]
+    lines = frozenset((fault.file, fault.line) for fault in faults)
+    reaching = defaultdict(list)
+    jobs = [(task, lines) for task in survey]
+    for (task, _), found in run_isolated(reached, jobs, options.jobs, preload=PRELOAD):
+        for line in () if isinstance(found, Death) else found:
+            reaching[line].append(task)
+
+    plans = [cases_to_try(reaching[fault.file, fault.line], rng) for fault in faults]
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for fault, result in zip(faults, pool.map(verdict, faults, plans), strict=True):
+            counts[fault.area][result] += 1
+            counts["all"][result] += 1
+            if result != "caught":
+                print(f"{result}: {fault}", flush=True)
+    for area in [*AREAS, "all"]:
+        print(f"{area}: {counts[area].total()} planted, {dict(counts[area])}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TWINSTEP_CACHE_DIR"] = cache  # faulty code must not reach the user's cache
+        main()

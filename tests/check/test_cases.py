@@ -1,0 +1,151 @@
+"""The case tables cover the API, pass, and catch the faults that Paddle has had."""
+
+import functools
+import inspect
+
+import numpy as np
+import pytest
+
+import twinstep
+from twinstep.check import Report
+from twinstep.check.cases.case import TABLE, trait
+from twinstep.check.cases.table import entries
+from twinstep.check.fuzz import random_subject
+from twinstep.check.lanes import COMPOSITE, DIFFERENCES, EXPECTED, Examination
+from twinstep.framework.registry import OPS
+from twinstep.framework.types import CPU
+
+# These change settings, answer in Python values, or bring data in; none computes on tensors.
+NOT_OPS = """
+as_tensor asarray broadcast_shape broadcast_shapes finfo from_numpy get_default_dtype get_rng_state
+iinfo is_complex is_floating_point is_integer is_tensor manual_seed seed set_default_dtype
+set_printoptions set_rng_state to_tensor tolist
+"""
+
+
+def test_every_public_function_has_cases():
+    modules = {"": twinstep.tensor, "linalg.": twinstep.linalg, "fft.": twinstep.fft}
+    modules["nn.functional."] = twinstep.nn.functional
+    public = {
+        prefix + name: function
+        for prefix, module in modules.items()
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        # An in-place function is the plain one followed by a write, which `in_place` checks.
+        if "_" not in (name[0], name[-1]) and prefix + name not in NOT_OPS.split()
+    }
+    covered = {public.get(entry.name) for entry in entries()}
+    assert len(public) > 400
+    assert [name for name, function in public.items() if function not in covered] == []
+
+
+def test_the_full_sweep_is_large_and_the_same_every_time():
+    assert sum(len(entry.cases()) for entry in entries()) >= 20_000
+    first, again, other = (TABLE["matmul"].cases(seed)[0].arrays["x0"] for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+
+
+def test_a_sample_has_the_awkward_shapes():
+    assert {trait(case.form) for case in TABLE["sum"].sample(0, 5)} >= {"0-size", "0-D", "1-D"}
+
+
+@pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+def test_one_case_of_each_op_passes(entry):
+    subject = entry.sample(1, 1)[0].subject(twinstep)
+    assert Examination(subject, [COMPOSITE, EXPECTED, DIFFERENCES]).failures == []
+
+
+@pytest.mark.parametrize("number", range(24))
+def test_random_programs_pass(number):
+    report = Report(random_subject(1, number))
+    assert report.ok, report
+
+
+def when(condition, change):
+    """Return a fault that changes a rule's result if `condition` holds for its arguments."""
+
+    def plant(rule):
+        @functools.wraps(rule)
+        def faulty(*operands, **attrs):
+            result = rule(*operands, **attrs)
+            return change(result, *operands, **attrs) if condition(*operands, **attrs) else result
+
+        return faulty
+
+    return plant
+
+
+def first_is_0d(x, *_, **attrs):
+    return x.ndim == 0
+
+
+def with_axis(result, *_, **attrs):
+    return (result[0][None], *result[1:]) if isinstance(result, tuple) else result[None]
+
+
+def first_of_batch(rule):
+    """Take one matrix of the batch, where the broadcast operand's gradient needs their sum."""
+
+    def faulty(grad, other, *, shape, **attrs):
+        if len(shape) == 2 and other.ndim == 3 and other.shape[0]:
+            grad, other = grad[0], other[0]
+        return rule(grad, other, shape=shape, **attrs)
+
+    return faulty
+
+
+OLD_FAULTS = {
+    "a vector's gradient keeps its row axis": (
+        "matmul", "matmul_grad", "composite",
+        when(lambda *_, shape, **attrs: len(shape) == 1, with_axis),
+    ),
+    "vector by vector is declared 1-D": (
+        "matmul", "matmul", "shape",
+        when(lambda x, y, **_: x.ndim == y.ndim == 1, lambda out, *_, **attrs: out.like([1])),
+    ),
+    "the rule sums no batch": ("matmul", "matmul_grad", "composite", first_of_batch),
+    "the kernel sums no batch": ("matmul", "matmul_grad", "kernel", first_of_batch),
+    "a batch of 1 is not broadcast in the declared shape": (
+        "matmul", "matmul", "shape",
+        when(
+            lambda x, y, **_: x.ndim > y.ndim > 2,
+            lambda out, x, y, **_: out.like(x.shape[:-2] + out.shape[-2:]),
+        ),
+    ),
+    "cast makes 0-D 1-D": ("cast", "cast", "kernel", when(first_is_0d, with_axis)),
+    "dropout makes 0-D 1-D": ("dropout", "dropout", "composite", when(first_is_0d, with_axis)),
+    "dropout at p = 1 divides by zero": (
+        "dropout", "dropout", "composite",
+        when(lambda *_, p, **attrs: p == 1, lambda out, *_, **attrs: (out[0] / 0.0, out[1])),
+    ),
+    "mean of 0-D is 0": (
+        "mean", "mean", "composite", when(first_is_0d, lambda out, *_, **attrs: out * 0),
+    ),
+    "a 0-D index keeps its axis": (
+        "gather", "gather", "composite", when(lambda x, index, **_: not index.ndim, with_axis),
+    ),
+    "a 0-D index on a middle axis sends the gradient astray": (
+        "gather", "gather_grad", "kernel",
+        when(
+            lambda grad, index, axis, **_: not index.ndim and axis == 1,
+            lambda out, *_, **attrs: np.roll(out, 1, 0),
+        ),
+    ),
+    "empty matrices lose their batch": (
+        "matrix_rank", "svdvals", "kernel",
+        when(lambda x, **_: not x.size, lambda out, *_, **attrs: out.ravel()),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("fault", OLD_FAULTS)
+def test_an_old_fault_is_caught_and_attributed(fault, monkeypatch):
+    function, name, part, plant = OLD_FAULTS[fault]
+    [entry], op = entries([function]), OPS[name]
+    monkeypatch.setattr(op, "signatures", {})
+    if part == "kernel":
+        monkeypatch.setitem(op.kernels, CPU, plant(op.kernels[CPU]))
+    else:
+        monkeypatch.setattr(op, part, plant(getattr(op, part)))
+    subjects = (case.subject(twinstep) for case in entry.cases())
+    caught = next(x for x in subjects if Examination(x, [COMPOSITE, EXPECTED]).failures)
+    assert name in [failure.culprit.op for failure in Report(caught).failures if failure.culprit]
