@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from twinstep.compiler.graph import CHECKS, Access, Graph, Kind, Node, Span
+from twinstep.compiler.graph import CHECKS, GIVEN, Access, Graph, Kind, Node, Span
 from twinstep.compiler.strides import can_nest, cuts_of
 
 MOST_NODES = 128  # Larger kernels spill registers and compile slowly.
@@ -19,7 +19,7 @@ LONGEST_LONE_ROW = 1 << 11  # When rows are few, threads must share each longer 
 FEW_ROWS = 4
 _SMALL_SHARE = 8
 
-_FREE = frozenset({Kind.INPUT, Kind.CONSTANT, Kind.IOTA, Kind.EMPTY})
+_FREE = GIVEN | {Kind.EMPTY}
 _ALONE = frozenset({Kind.JOIN, Kind.RANDOM, Kind.HOST})
 _ORDERED = frozenset({Kind.SCAN, Kind.SCATTER})
 _STREAMED = frozenset({Kind.MAP, Kind.TAKE, Kind.CONTRACTION})

@@ -31,8 +31,10 @@ class _EpilogueCode(NamedTuple):
     body: tuple[Statement, ...]
     written: tuple[int, ...]
 
-    def __call__(self, f: Function, product: Value, reads: list[Value]) -> list[Value]:
-        loaded, values = iter([product, *reads]), []
+    def emit(self, f: Function, product: Value, reads: list[Value]) -> list[Value]:
+        """The values to write."""
+        loaded = iter([product, *reads])
+        values: list[Value] = []
         for statement in self.body:
             if statement.op == "load":
                 values.append(from_storage(f, next(loaded), statement.dtype))
@@ -84,7 +86,7 @@ def _epilogue(group: Group, stored: Container[Node], shape: Shape) -> Epilogue:
             writes.append(_operand(View.dense(node, shape)))
             written.append(numbers[node])
     code = None if written == [0] else _EpilogueCode(tuple(body), tuple(written))
-    return Epilogue(tuple(reads), tuple(writes), code, code)
+    return Epilogue(tuple(reads), tuple(writes), code, code.emit if code else None)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -125,7 +127,7 @@ def lower_random(group: Group, target: Target, options: Options) -> Launch:
     node = group.head
     (key,) = node.views
     kernel = _load(interface.Kernel("random_bits", philox.random_bits_text), target)
-    arguments = [Pointer(node), Pointer.into(key.node, key.offset), node.size]
+    arguments: list[Argument] = [Pointer(node), Pointer.into(key.node, key.offset), node.size]
     items = -(-node.size // philox.WORDS_PER_ITEM)
     chunks = min(MOST_CHUNKS, 2 * _RANDOM_WORD_WORK * node.size // options.thread_work)
     chunk = -(-items // chunks) if chunks > 1 else 0

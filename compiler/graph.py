@@ -34,6 +34,9 @@ class Kind(enum.IntEnum):
     HOST = enum.auto()  # views: its inputs; detail: the Instruction; fills the nodes in `after`
 
 
+GIVEN = frozenset({Kind.INPUT, Kind.CONSTANT, Kind.IOTA})  # No kernel computes these.
+
+
 class Span(NamedTuple):
     """The middle axis of a flat index read as [outer, extent, inner]."""
 

@@ -1,6 +1,6 @@
 """A bound Program as tables of kernel calls over one arena, with library ops between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, starmap
 from typing import NamedTuple, NoReturn
 
@@ -26,6 +26,7 @@ from twinstep.framework.ir import Instruction, Program
 
 # Arenas that no call is using. A call takes one for itself, so plans share them and threads do not.
 _spare_arenas: list[Array] = []
+_new_array: Callable[..., Array] = np.ndarray
 
 # glibc returns freed memory to the system, to be faulted in again by the next result, until it has
 # seen a block this large freed (see M_MMAP_THRESHOLD in mallopt(3)). The pages are never touched.
@@ -102,7 +103,7 @@ class Plan:
         self._held: list[object] = []  # What the calls know only by address.
         self._steps: list[CallTable | _HostStep] = []
         self._checks: dict[tuple[object, int], tuple[str, str]] = {}
-        for is_native, run in groupby(steps, lambda step: step[1] is not None):
+        for is_native, run in groupby(steps, lambda step: step.launch is not None):
             if is_native:
                 self._add_table([(group, launch) for group, launch in run if launch])
             else:
@@ -189,13 +190,13 @@ class Plan:
                 lines.append(f"  {call.note.name if call.note else 'kernel'}{shared}")
         return "\n".join([*lines, f"arena: {self.arena_bytes} bytes"])
 
-    def run(self, arrays: Sequence[Array], donated: bool = True) -> list[Array]:
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Update the overwritten inputs in place, and return the other outputs.
 
         Nothing is checked: each array is a plain ndarray of its input's type and layout. Whatever
         can fail runs before the first write to an input, and the writes are one native call.
         """
-        results = [*starmap(np.ndarray, self._results)]
+        results: list[Array] = [*starmap(_new_array, self._results)]
         try:
             arena = _spare_arenas.pop()
         except IndexError:

@@ -146,7 +146,7 @@ class StagedPlan:
         names = ", ".join(one.call.op.name for one in self._breaks)
         return f"{len(self._breaks) + 1} parts, compiled once {names} has given its sizes"
 
-    def run(self, arrays: Sequence[Array], donated: bool = True) -> list[Array]:
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
         """As `Plan.run`. Only the last part overwrites inputs."""
         values = dict(zip(self._inputs, arrays, strict=True))
         bindings: Bindings = {}

@@ -9,7 +9,7 @@ import numpy as np
 from twinstep.compiler import padding
 from twinstep.compiler.builder import GraphBuilder
 from twinstep.compiler.contraction.lower import CONTRACTIONS
-from twinstep.compiler.graph import Graph, Kind, Node, View
+from twinstep.compiler.graph import GIVEN, Graph, Kind, Node, View
 from twinstep.compiler.padding import Padded, Piece
 from twinstep.compiler.strides import Shape, memory_order
 from twinstep.framework.dtypes import DType, bool_, float32, float64, int32, int64
@@ -52,7 +52,7 @@ def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
         node, order = view.node, None if strides is None else memory_order(view.strides)
         if not view.size:
             view = builder.empty(view.shape, view.dtype)
-        elif node.storage in claimed or not (view.access(order).is_identity and _is_computed(node)):
+        elif node.storage in claimed or node.kind in GIVEN or not view.access(order).is_identity:
             view = builder.copy(view, order)
         claimed.add(view.node.storage)
         outputs.append(view)
@@ -62,10 +62,6 @@ def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
 def shape_of(type_: TensorType) -> Shape:
     """The shape of a type whose sizes are all known."""
     return type_.shape  # type: ignore[return-value]
-
-
-def _is_computed(node: Node) -> bool:
-    return node.kind not in (Kind.INPUT, Kind.CONSTANT, Kind.IOTA)
 
 
 def _number(view: View) -> Any:

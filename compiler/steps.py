@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from twinstep.compiler.fusion import Group, fuse
+from twinstep.compiler.fusion import Group, fuse, streams
 from twinstep.compiler.generated import lower_product, lower_random
-from twinstep.compiler.graph import Graph, Kind, Node, View
+from twinstep.compiler.graph import GIVEN, Graph, Kind, Node, View
 from twinstep.compiler.launch import Launch
 from twinstep.compiler.loops.lower import lower_loops
 from twinstep.compiler.native.target import Target
@@ -14,20 +14,20 @@ from twinstep.compiler.options import Options
 from twinstep.compiler.recompute import recompute_cheap_values
 
 
-class Steps(NamedTuple):
-    """What to run, in order: kernel calls, and the groups that can fail or that run on the host.
+class Step(NamedTuple):
+    """One of the kernel calls of a group or, without a `launch`, its op that runs in Python."""
 
-    `shared` maps a storage to the earlier one whose memory it takes over.
-    """
-
-    steps: list[tuple[Group, Launch | None]]
-    shared: dict[Node, Node]
+    group: Group
+    launch: Launch | None
 
 
 def lower_graph(
     graph: Graph, overwrite: Mapping[int, int], target: Target, options: Options
-) -> Steps:
-    """The steps of `graph`, which leave each output of `overwrite` in the memory of its input."""
+) -> tuple[list[Step], dict[Node, Node]]:
+    """The steps of `graph`, which leave each output of `overwrite` in the memory of its input.
+
+    Also returns, for each storage that takes over the memory of an earlier one, that one.
+    """
     replaces = {
         graph.outputs[output].node.storage: graph.inputs[position]
         for output, position in overwrite.items()
@@ -36,42 +36,33 @@ def lower_graph(
     groups = recompute_cheap_values(graph, fuse(graph, replaces))
     uses = _Uses(groups)
     results = {view.node.storage for view in graph.outputs}
-    shared = {new: old for new, old in replaces.items() if uses.can_overwrite(old, new)}
-    for new, old in replaces.items():
-        if new not in shared:  # It is computed aside, and copied once nothing can fail.
-            source = View.dense(new, (new.size,)).access()
-            commit = Node(Kind.MAP, "copy", new.dtype, new.size, new.size, (source,), home=old)
-            groups.append(Group.of(commit))
-            results.add(commit)
     stored = results | uses.readers.keys()
-
-    steps: list[tuple[Group, Launch | None]] = []
+    shared = {new: old for new, old in replaces.items() if uses.can_overwrite(old, new)}
+    steps = []
     for index, group in enumerate(groups):
-        if _is_plain_copy(group) and index < uses.count:
-            copy, source = group.head, group.head.operands[0].node.storage
+        if source := _copied(group):
             is_spent = source not in results and uses.readers[source][-1] == index
-            if is_spent and copy not in results and source.kind not in _NOT_OWNED:
-                shared[copy] = shared.get(source, source)
-            if shared.get(copy) is shared.get(source, source):
+            if is_spent and group.head not in results and source.kind not in GIVEN:
+                shared[group.head] = shared.get(source, source)
+            if shared.get(group.head) is shared.get(source, source):
                 continue
-        in_place = any(
-            shared.get(node) is access.node
-            for node in group.nodes
-            if node in shared
-            for other in group.nodes
-            for access in other.operands
-        )
-        steps += [(group, launch) for launch in _lower(group, stored, in_place, target, options)]
-    return Steps(steps, shared)
+        overwritten = {shared.get(node) for node in group.nodes}
+        in_place = any(a.node in overwritten for node in group.nodes for a in node.operands)
+        steps += [Step(group, call) for call in _lower(group, stored, in_place, target, options)]
+    for new, old in replaces.items():
+        if new not in shared:  # It was computed aside, and is copied now that nothing can fail.
+            whole = View.dense(new, (new.size,)).access()
+            commit = Node(Kind.MAP, "copy", new.dtype, new.size, new.size, (whole,), home=old)
+            group = Group.of(commit)
+            steps += [Step(group, call) for call in _lower(group, {commit}, False, target, options)]
+    return steps, shared
 
 
-_NOT_OWNED = (Kind.INPUT, Kind.CONSTANT, Kind.IOTA)
-
-
-def _is_plain_copy(group: Group) -> bool:
+def _copied(group: Group) -> Node | None:
+    """The storage that the group does nothing but copy, if there is one."""
     head = group.head
-    is_copy = head.kind is Kind.MAP and head.op == "copy"
-    return is_copy and len(group.nodes) == 1 and head.operands[0].is_identity
+    is_copy = head.kind is Kind.MAP and head.op == "copy" and group.nodes == [head]
+    return head.operands[0].node.storage if is_copy and head.operands[0].is_identity else None
 
 
 def _lower(
@@ -89,7 +80,7 @@ class _Uses:
     """For each storage, the positions of the groups that read it, and of its first writer."""
 
     def __init__(self, groups: list[Group]) -> None:
-        self._groups, self.count = groups, len(groups)
+        self._groups = groups
         self.readers: defaultdict[Node, list[int]] = defaultdict(list)
         self._first_write: dict[Node, int] = {}
         self._last_failing = -1
@@ -113,15 +104,6 @@ class _Uses:
         if last_read < index:
             return True
         group = self._groups[index]
-        return (
-            group.is_loop
-            and not group.width
-            and new.kind is Kind.MAP
-            and all(
-                access.is_identity and access.node.size == group.trips
-                for node in group.nodes
-                for access in node.operands
-                if access.node is old
-            )
-            and not any(n.kind is Kind.TAKE and n.operands[0].node is old for n in group.nodes)
-        )
+        is_one_pass = group.is_loop and not group.width and new.kind is Kind.MAP
+        users = (node for node in group.nodes if old in node.sources())
+        return is_one_pass and all(streams(old, user) for user in users)

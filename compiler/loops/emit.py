@@ -50,7 +50,7 @@ class _Tile:
         self.numbers: list[Value] = []
         self.lengths: list[Value] = []
         for axis in reversed(kernel.axes):
-            count, block, number = self.read(axis.count), self.read(axis.block), item
+            count, block, number = self.read(axis.blocks), self.read(axis.block), item
             if axis is not kernel.axes[0]:
                 item = f.binary("udiv", number, count)
                 number = f.sub(number, f.mul(item, count))
@@ -84,7 +84,7 @@ class _Lanes(NamedTuple):
     """Where a vector's elements are: side by side from one address, or each at its own."""
 
     addresses: list[Value]
-    count: int
+    lanes: int
 
 
 class _StageEmitter:
@@ -245,7 +245,7 @@ class _StageEmitter:
 
     def _load(self, statement: Statement, where: _Lanes) -> Value:
         f, element = self._f, storage_element(statement.dtype)
-        value = Value(vector(element, where.count), "poison")
+        value = Value(vector(element, where.lanes), "poison")
         if len(where.addresses) == 1:
             value = f.load(value.type, where.addresses[0])
         else:

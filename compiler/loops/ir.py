@@ -20,11 +20,11 @@ Size = int | Word
 
 
 class Axis(NamedTuple):
-    """An axis cut into `count` blocks. The last block runs to the end, whatever is left."""
+    """An axis cut into `blocks` of `block` steps. The last runs to the end, whatever is left."""
 
     extent: Word
     block: Word
-    count: Word
+    blocks: Word
 
 
 class Layout(NamedTuple):

@@ -119,7 +119,7 @@ def test_a_failed_check_leaves_state_alone(risky, bad, error, effects):
     def step(x, i):
         return [(note(x) if effects else x) + 1, risky(x, i)]
 
-    with pytest.raises(error, match="test_runner.py"):
+    with pytest.raises(error, match="test_runner"):
         runner(step, state, index, overwrite={0: 0})([state, index], donated=True)
     np.testing.assert_array_equal(state, normal(40))
     assert len(calls) <= effects
