@@ -189,8 +189,10 @@ empty, empty_like = _filling("empty", 0, "a tensor to be filled later (it holds 
 
 def _typed_constructor(title: str, dtype: DType) -> Callable[..., Tensor]:
     def construct(*data: Any) -> Tensor:
-        sizes = builtins.all(isinstance(item, int) for item in data)
-        return zeros(data or [0], dtype) if sizes else to_tensor(*data, dtype=dtype)
+        if builtins.all(isinstance(item, int) for item in data):
+            return zeros(data or [0], dtype)
+        (values,) = data
+        return to_tensor(values, dtype)
 
     return named(
         title, f"Return {dtype.name} data as a tensor, or zeros of these sizes.", construct

@@ -166,7 +166,7 @@ def round(x: Tensor, decimals: int = 0, name: Name = None, *, out: Out = None) -
     """Round each element to `decimals` places; a tie goes to the even neighbour."""
     if not x.dtype.differentiable and decimals >= 0:
         return clone(x)
-    if not decimals:
+    if not decimals or x.dtype.kind == "c":
         return ew.round(x)
     unit = 10.0 ** builtins.abs(decimals)
     wide = astype(x, dtypes.float32 if x.dtype.kind == "f" and x.dtype.itemsize < 8 else "float64")
@@ -345,6 +345,9 @@ def nan_to_num(
     name: Name = None,
 ) -> Tensor:
     """Replace NaN and the infinities, by default with 0 and the extreme finite numbers."""
+    if x.dtype.kind == "c":
+        parts = complex_ops.real(x), complex_ops.imag(x)
+        return complex_ops.complex_(*(nan_to_num(part, nan, posinf, neginf) for part in parts))
     if x.dtype.kind != "f":
         return clone(x)
     largest = finfo(x.dtype).max

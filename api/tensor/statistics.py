@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from twinstep.framework import arithmetic, dtypes
 from twinstep.framework.dtypes import DTypeLike
 from twinstep.framework.errors import op_error
@@ -24,7 +22,7 @@ from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import reduce, scan
 from twinstep.framework.ops.checks import reduced
 from twinstep.framework.ops.index import check_index, scatter_add
-from twinstep.framework.ops.search import bind_sizes
+from twinstep.framework.ops.search import bind_sizes, required
 from twinstep.framework.ops.shape import reshape
 from twinstep.framework.sizes import product
 from twinstep.framework.tensor import Tensor, snapshot
@@ -45,9 +43,9 @@ def _quantiles(
 ) -> Picked:
     """Return the quantiles, along a first axis if there are several, and the positions below."""
     one_of(how, ("linear", "midpoint", *_ROUNDINGS), "interpolation", op)
-    if not isinstance(q, Tensor) and not all(0 <= one <= 1 for one in np.ravel(q)):
-        raise op_error(ValueError, op, f"q must be between 0 and 1, not {q}")
     axes, fractions = as_axes(axis, x, op), flatten(as_tensor(q, dtypes.float64))
+    valid = (fractions >= 0) & (fractions <= 1)
+    fractions = required(fractions, valid, problem=f"q of {op} must be between 0 and 1")
     size = product(x._type.shape[at] for at in axes)
     if size == 0:
         raise op_error(ValueError, op, "there are no elements to choose from", x)
@@ -157,6 +155,7 @@ def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:
     if low == high == 0 and x._type.size != 0:
         values = astype(snapshot(x, tracked=False), dtypes.float64)
         first, last = reduction.min(values), reduction.max(values)
+        first = required(first, last - first < math.inf, problem=f"the range of {op} is not finite")
     margin = astype(first == last, dtypes.float64)
     return linspace(first - margin, last + margin, bins + 1, dtypes.float64)
 

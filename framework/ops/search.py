@@ -103,6 +103,18 @@ def _groups(x: Array) -> Any:
 unique_groups = register_op("unique_groups", _groups_types, _groups, dynamic=True)
 
 
+def _required(x: Array, holds: Array, *, problem: str) -> Array:
+    if not holds.all():
+        raise ValueError(problem)
+    return x
+
+
+# Returns `x`, and raises `problem` unless `holds` is true everywhere.
+required = register_op(
+    "required", lambda x, holds, *, problem: x, _required, [lambda g: g], moves=True
+)
+
+
 def _bind_sizes(sizes: Array) -> Array:
     if (sizes < 0).any():
         raise ValueError(f"a size that comes from data cannot be negative, as in {sizes.tolist()}")

@@ -88,6 +88,7 @@ def test_stable_forms():
     assert ts.logaddexp(ts.full([], np.inf), np.inf).item() == np.inf
     assert ts.log2(2.0 ** ts.arange(40, dtype="float32")).tolist() == list(range(40))
     assert np.isnan(ts.clip(ts.to_tensor(np.nan), 0, 1).item())
+    assert ts.nan_to_num(ts.to_tensor(complex(np.nan, 2))).item() == 2j
     assert ts.i1e(ts.to_tensor(1e4, "float64")).item() == special.i1e(1e4)
 
 
@@ -188,6 +189,8 @@ X = np.ones((2, 3), np.float32)
         (IndexError, "out of range", lambda x: x.gather_nd(ts.to_tensor([[0, 3]]))),
         (IndexError, "out of range", lambda x: x.repeat_interleave(ts.to_tensor([1, -1]), 0)),
         (TypeError, "exp: x must be a Tensor", lambda x: ts.exp(None)),
+        (ValueError, "between 0 and 1", lambda x: x.quantile(-x[0, 0])),
+        (ValueError, "not finite", lambda x: ts.histogram(x / 0)),
         (TypeError, "concat", lambda x: ts.concat([x, x.astype("float64")])),
         (TypeError, "write 'axis'", lambda x: x.max(dim=1)),
         (TypeError, "not both", lambda x: x.sum(axis=0, dim=1)),
