@@ -46,7 +46,9 @@ def names_in(line):
 
 
 def function_of(p, line):
-    return eval(f"lambda {', '.join(names_in(line))}: {source_of(line)}", {"p": p, "inf": np.inf})
+    return eval(
+        f"lambda {', '.join(names_in(line))}: {source_of(line)}", {"p": p, "np": np, "inf": np.inf}
+    )
 
 
 def results_and_gradients(p, line, *inputs, call=None):

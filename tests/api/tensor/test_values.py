@@ -162,12 +162,19 @@ def test_an_empty_variable_keeps_its_unknown_size():
         assert ts.as_complex(x).shape == x.reshape([x.shape[0], 0]).shape == [-1, 0]
 
 
-def test_sizes_can_come_from_the_data(run):
-    def build(counts):
-        return [ts.bincount(counts), ts.arange(counts.shape[0]).repeat_interleave(counts)]
-
-    results = run(build, np.array([2, 0, 2]))
-    assert [result.tolist() for result in results] == [[1, 0, 2], [0, 0, 2, 2]]
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (ts.bincount, [1, 0, 2]),
+        (lambda counts: ts.arange(3).repeat_interleave(counts), [0, 0, 2, 2]),
+        (lambda counts: ts.arange(counts.sum()), [0, 1, 2, 3]),
+        (lambda counts: ts.ones([1, counts.max()]), [[1, 1]]),
+        (lambda counts: counts.topk(counts[0]).indices, [0, 2]),
+        (lambda counts: counts[: counts[0]], [2, 0]),
+    ],
+)
+def test_sizes_can_come_from_the_data(run, call, expected):
+    assert run(call, np.array([2, 0, 2])).tolist() == expected
 
 
 X = np.ones((2, 3), np.float32)
