@@ -49,12 +49,15 @@ _LAZY = {
     "nn.parameter": "ParamAttr create_parameter",
     "serialization.files": "save load",
     "io.readers": "batch",
-    "device": "Place CPUPlace CUDAPlace set_device get_device is_compiled_with_cuda",
+    "device": "Place CPUPlace CUDAPlace set_device get_device",
     "utils.dlpack": "from_dlpack to_dlpack",
     "distributed": "DataParallel",
     "nn.functional": "adaptive_avg_pool1d conv1d conv2d conv3d group_norm layer_norm",
     "model_summary": "summary",
 }
+_LAZY["device"] += "".join(
+    f" is_compiled_with_{part}" for part in ("cinn", "cuda", "custom_device", "rocm", "xpu")
+)
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
 

@@ -20,7 +20,11 @@ __all__ = [
     "Place",
     "cuda",
     "get_device",
+    "is_compiled_with_cinn",
     "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
     "place_of",
     "refused_ops",
     "register_device",
@@ -98,7 +102,23 @@ class cuda:
 
 def is_compiled_with_cuda() -> bool:
     """Tell whether an NVIDIA GPU can be used."""
-    return cuda.device_count() > 0
+    return is_compiled_with_custom_device("gpu")
+
+
+def is_compiled_with_xpu() -> bool:
+    """Return False: this part of Paddle has no counterpart here."""
+    return False
+
+
+is_compiled_with_rocm = is_compiled_with_cinn = is_compiled_with_xpu
+
+
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    """Tell whether a device of this kind can be used."""
+    try:
+        return bool(Place(device_type))
+    except ValueError:
+        return False
 
 
 def place_of(x: Tensor) -> Place:
