@@ -108,7 +108,7 @@ class Routine:
             problem = f"{operand.name!r} was {declared} when the Program was built"
             raise op_error(ValueError, "Program", problem, operand)
         if at not in self.written:
-            operands[at] = np.require(value_of(operand), requirements="CAE")
+            operands[at] = np.require(value_of(operand), requirements=["C", "A", "E"])
         elif operand._view is None:
             operand._data = np.array(value_of(operand), order="C")
         else:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from twinstep.framework.context import user_line
-from twinstep.framework.dtypes import Array
 from twinstep.framework.tensor import Tensor
-from twinstep.static.tracing.facts import Fact, same_array
+from twinstep.static.tracing.facts import Bits, Fact
+from twinstep.static.tracing.guard import Facts
 from twinstep.static.tracing.input_spec import as_spec
 from twinstep.static.tracing.purity import is_constant
 from twinstep.static.tracing.replay import Departure
@@ -52,7 +52,7 @@ class Group:
     misses: int = 0
     new_numbers: int = 0
     new_programs: int = 0
-    last_reads: list[Array] = dataclasses.field(default_factory=list)
+    last_reads: list[Bits] = dataclasses.field(default_factory=list)
     last_line: str | None = None  # where it read a value
     changed: list[Fact] = dataclasses.field(default_factory=list)  # by the last watched call
     eager_calls: int = 0
@@ -88,6 +88,7 @@ class Cache:
         self.events: collections.OrderedDict[str, int] = collections.OrderedDict()
         self.last_spec: list[Any] | None = None
         self.lock = threading.RLock()
+        self._facts: Facts | None = None  # of the latest trace
         self._changes_state = False
         self._warned: set[str] = set()
         _caches.add(self)
@@ -126,8 +127,8 @@ class Cache:
         why, seen = "", []
         traces = group.traces
         for trace in traces:
-            found = trace.guard.check(args, kwargs)
-            if type(found) is str:
+            found = trace.guard.facts.change() or trace.guard.find(args, kwargs)
+            if isinstance(found, str):
                 why = why or found
             elif not seen or trace.replay.could_follow(seen):
                 try:
@@ -176,6 +177,7 @@ class Cache:
         self._note_reads(group, traced.reads)
         if traced.trace is not None:
             self.last_spec = None if kwargs else _specs(args)
+            self._facts = traced.trace.guard.share(self._facts)
             group.traces = [traced.trace, *group.traces[: TRACES_KEPT - 1]]
         if watched:
             self._report(group, traced, why)
@@ -184,8 +186,8 @@ class Cache:
     def _note_reads(self, group: Group, reads: list[Read]) -> None:
         numbers = [read for read in reads if read.var.type.dtype.differentiable]
         pairs = zip(numbers, group.last_reads, strict=False)
-        new = next((read for read, old in pairs if not same_array(read.value, old)), None)
-        group.last_reads = [read.value for read in numbers]
+        new = next((read for read, old in pairs if read.bits != old), None)
+        group.last_reads = [read.bits for read in numbers]
         group.new_numbers = group.new_numbers + 1 if new else 0
         group.last_line = (new or reads[0]).line if reads else None
 

@@ -125,7 +125,7 @@ class Closing:
             (self.place(x), self.place(x._grad)) for x in tracer.shadows if x.grad_changed
         ]
         replay.grads += given_grads
-        replay.reads = [(self._value_place(read.var), read.value) for read in tracer.reads]
+        replay.reads = [(self._value_place(read.var), read.bits) for read in tracer.reads]
         replay.is_tentative = bool(tracer.reads or tracer.catches)
         replay.commits_in_python = bool(replay.writes or replay.nodes or given_grads)
         replay.changes_state = replay.commits_in_python or bool(self._updates)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import contextvars
 import functools
 import gc
 import operator
@@ -17,7 +19,7 @@ from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.static import layouts
 from twinstep.static.tracing import purity
-from twinstep.static.tracing.facts import Elements, Field, Items, items_of, slots_of
+from twinstep.static.tracing.facts import Elements, Field, Items, bits_of, items_of, slots_of
 from twinstep.static.tracing.purity import Trust, trust_in
 from twinstep.static.tracing.reach import (
     CONTAINERS,
@@ -26,14 +28,16 @@ from twinstep.static.tracing.reach import (
     Place,
     Reach,
     Transparent,
+    is_known_to_api,
 )
 from twinstep.static.tracing.tensor_guards import guard_type
 
 MOST_ITEMS = 100_000  # in all containers together
-MOST_ARRAY_BYTES = 1 << 20
+MOST_ARRAY_BYTES = 8 << 20  # in all arrays together
 
 _MEMOIZED = type(functools.cache(len))
 _NO_INSTANCE = (types.ModuleType, types.NoneType)
+_UNSET = object()
 _CELL = operator.attrgetter("cell_contents")
 _METHODS = (types.FunctionType, staticmethod, classmethod, Transparent)
 # What wrappers hold, none of which can be replaced.
@@ -66,7 +70,7 @@ def visit(reach: Reach, place: Place) -> None:
     elif issubclass(kind, type):
         _visit_class(reach, place)
     elif issubclass(kind, types.ModuleType):
-        reach.attributes(vars(value), f"{value.__name__}.", of_module=True)
+        reach.attributes(vars(value), f"{value.__name__}.", by_user=True)
     elif kind is Op:  # a user's. Its kernel runs on every call, but its rules only while tracing.
         for rule in (value.shape, value.composite, *(value.grad.rules if value.grad else ())):
             reach.lasts(rule, value.name)
@@ -74,6 +78,10 @@ def visit(reach: Reach, place: Place) -> None:
         reach.field(place, _remembered, where)
     elif kind is np.ndarray:
         _visit_array(reach, place)
+    elif kind is contextvars.ContextVar:
+        reach.field(place, operator.methodcaller("get", _UNSET), where)
+        with contextlib.suppress(LookupError):
+            reach.lasts(contextvars.Context().run(value.get), where)  # its default
     elif kind is weakref.ref:
         reach.field(place, operator.call, where)
     elif kind is types.MappingProxyType:
@@ -153,7 +161,7 @@ def _visit_class(reach: Reach, place: Place) -> None:
         reach.when(EVERY_NAME, functools.partial(reach.follow_all, fact), by_user=True)
         for name, member in vars(kind).items():  # operators call these without naming them
             if name.startswith("__") and issubclass(type(member), _METHODS):
-                reach.follow(fact, name, member)
+                reach.follow(fact, name)
     for base in (*kind.__bases__, type(kind)):
         if not purity.is_native(base):
             reach.lasts(base, base.__name__)
@@ -161,13 +169,14 @@ def _visit_class(reach: Reach, place: Place) -> None:
 
 def _visit_array(reach: Reach, place: Place) -> None:
     array, where, variable = place
-    if array.dtype.hasobject or array.nbytes > MOST_ARRAY_BYTES:
+    reach.array_bytes += array.nbytes
+    if array.dtype.hasobject or reach.array_bytes > MOST_ARRAY_BYTES:
         reach.refuse(f"{where} is an array that is too costly to compare; make it a Tensor")
     elif variable:
-        copy = reach.routes.constant(array.copy())
-        reach.routes.require(f"same_array({variable}, {copy})", f"{where} changed")
+        bits = reach.routes.constant(bits_of(array))
+        reach.routes.require(f"bits_of({variable}) == {bits}", f"{where} changed")
     else:
-        reach.facts.append(Elements(array, where, array.copy()))
+        reach.facts.append(Elements(array, where, bits_of(array)))
 
 
 def _visit_instance(reach: Reach, place: Place) -> None:
@@ -222,11 +231,12 @@ def _visit_attributes(reach: Reach, place: Place) -> None:
     value, where, variable = place
     kind = type(value)
     if kind.__module__.startswith("numpy"):  # its methods are not watched, and may read anything
-        reach.mention(vars(value))
+        reach.mention(vars(value), by_user=True)
     if variable:
         reach.passing_attributes(place)
         return
-    fact = reach.attributes(vars(value), f"{where}.")
+    by_user = not (issubclass(kind, Tensor) or is_known_to_api(kind))
+    fact = reach.attributes(vars(value), f"{where}.", by_user)
     if issubclass(kind, Tensor):
         return
     offset = layouts.dict_offset(value)

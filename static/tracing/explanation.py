@@ -33,7 +33,7 @@ def explain(cache: Cache) -> str:
 def _described(trace: Trace) -> list[str]:
     replay = trace.replay
     assert replay.routine is not None
-    names = list(dict.fromkeys(name for fact in trace.guard.facts for name in fact.names()))
+    names = list(dict.fromkeys(name for fact in trace.guard.facts.facts for name in fact.names()))
     more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
     guarded = f"guarded: the arguments, {', '.join(names[:_NAMES_SHOWN])}{more}"
     return [

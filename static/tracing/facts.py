@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import CellType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from twinstep.framework.dtypes import Array
 from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing.fingerprint import Fingerprint
 from twinstep.static.tracing.purity import is_constant, same
+
+Bits: TypeAlias = tuple[object, tuple[int, ...], bytes]
 
 ABSENT: Any = object()
 _BASES = (tuple, list, OrderedDict, dict, set, frozenset, deque)
@@ -70,10 +72,9 @@ def slots_of(kind: type) -> list[tuple[str, MemberDescriptorType]]:
     ]
 
 
-def same_array(array: Array, copy: Array) -> bool:
-    """Tell whether two arrays have the same dtype, shape and bits."""
-    alike = array.dtype == copy.dtype and array.shape == copy.shape
-    return alike and array.tobytes() == copy.tobytes()
+def bits_of(array: Array) -> Bits:
+    """Return what is equal for two arrays only if nothing can tell them apart."""
+    return array.dtype, array.shape, array.tobytes()
 
 
 def read(getter: Callable[[Any], Any], owner: object) -> Any:
@@ -94,6 +95,10 @@ class Fact(ABC):
     @abstractmethod
     def change(self) -> str | None:
         """Say what is different now, if anything is."""
+
+    def subject(self) -> object:
+        """Return what is equal for two facts that say the same whenever both hold."""
+        return type(self), id(self.owner), self.where
 
     def undo(self, as_noted: bool) -> Callable[[], object] | None:
         """Return what puts the owner back as it was noted, or else as it is now."""
@@ -162,6 +167,10 @@ class Names(Fact):
             if self.mentioned is None or name in self.mentioned or is_special:
                 return _changed(f"{self.where}{name}", ABSENT, None)
         return None
+
+    def subject(self) -> object:
+        """Include the names."""
+        return id(self.owner), *self.expected, self.mentioned is None, len(self.mentioned or ())
 
     def undo(self, as_noted: bool) -> Callable[[], object]:
         """Set the names that are guarded, and delete new ones that hold tensors."""
@@ -241,10 +250,10 @@ class Items(Fact):
 
 @dataclass(eq=False, slots=True)
 class Elements(Fact):
-    """A NumPy array equals `copy`."""
+    """A NumPy array has the `expected` bits."""
 
-    copy: np.ndarray[Any, Any]
+    expected: Bits
 
     def change(self) -> str | None:
         """Compare the bits."""
-        return None if same_array(self.owner, self.copy) else f"{self.where} changed"
+        return None if bits_of(self.owner) == self.expected else f"{self.where} changed"

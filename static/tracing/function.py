@@ -127,7 +127,7 @@ def to_static(
     function: Any = None,
     input_spec: Sequence[Any] | None = None,
     build_strategy: None = None,
-    backend: str | None = None,
+    backend: str | None = "CINN",
     *,
     full_graph: bool | None = False,
 ) -> Any:

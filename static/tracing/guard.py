@@ -4,46 +4,37 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable
-from typing import Any
 
 from twinstep.static.tracing.facts import Fact
 from twinstep.static.tracing.fingerprint import Fingerprint
 from twinstep.static.tracing.routes import Routes
 
 
-class Guard:
-    """Holds `facts` about lasting objects, and the `routes` to those of one call."""
+class Facts:
+    """Facts about lasting objects, which the lines that mention `names` have reached."""
 
-    def __init__(self, facts: list[Fact], routes: Routes) -> None:
-        self.facts = facts
-        self._find = routes.compile()
+    def __init__(self, facts: list[Fact], names: object) -> None:
+        self.facts, self._names = facts, names
         self._mismatches: collections.Counter[Fact] = collections.Counter()
-        # Until it is first used, the guard has no fingerprint and checks every fact in Python.
+        # Until they are first relied on they have no fingerprint, and are all checked in Python.
         self._checks: tuple[Callable[[], int], list[Fact]] | None = None
 
-    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | str:
-        """Return this call's objects, or a text that says what has changed."""
+    def change(self) -> str | None:
+        """Say what is different now, if anything is."""
         if self._checks is not None:
             first_mismatch, others = self._checks
             if (at := first_mismatch()) < 0:
-                for fact in others:
-                    if change := fact.change():
-                        return change
-                return self._find(args, kwargs)
+                return _first_change(others) if others else None
             if change := self.facts[at].change():
                 return change
             self._mismatches[self.facts[at]] += 1
-        found = self.check_in_python(args, kwargs)
-        if not isinstance(found, str):
+        if not (change := self.change_in_python()):
             self._imprint()
-        return found
+        return change
 
-    def check_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | str:
-        """Do as `check` does, comparing values and not addresses."""
-        found = self._find(args, kwargs)
-        if isinstance(found, str):
-            return found
-        return next(filter(None, (fact.change() for fact in self.facts)), found)
+    def change_in_python(self) -> str | None:
+        """Do as `change` does, comparing values and not addresses."""
+        return _first_change(self.facts)
 
     def _imprint(self) -> None:
         """Take the fingerprint of facts that hold, other than those whose addresses keep moving."""
@@ -53,3 +44,29 @@ class Guard:
             if self._mismatches[fact] > 1 or not fact.imprint(fingerprint):
                 others.append(fact)
         self._checks = fingerprint.compile(), others
+
+    def has_subjects_of(self, other: Facts) -> bool:
+        """Tell whether two sets of facts are about the same things."""
+        pairs = zip(self.facts, other.facts, strict=True)
+        alike = len(self.facts) == len(other.facts) and self._names == other._names
+        return alike and all(a.subject() == b.subject() for a, b in pairs)
+
+
+def _first_change(facts: list[Fact]) -> str | None:
+    for fact in facts:
+        if change := fact.change():
+            return change
+    return None
+
+
+class Guard:
+    """Holds `facts` about lasting objects, and can `find` the passing ones of a call."""
+
+    def __init__(self, facts: Facts, routes: Routes) -> None:
+        self.facts, self.find = facts, routes.compile()
+
+    def share(self, earlier: Facts | None) -> Facts:
+        """Use `earlier` facts if they say the same, as those for other shapes often do."""
+        if earlier and earlier.has_subjects_of(self.facts) and not earlier.change():
+            self.facts = earlier
+        return self.facts

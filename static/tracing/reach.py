@@ -15,7 +15,7 @@ from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing import purity
 from twinstep.static.tracing.facts import ABSENT, Fact, Field, Names, read
-from twinstep.static.tracing.guard import Guard
+from twinstep.static.tracing.guard import Facts, Guard
 from twinstep.static.tracing.purity import Trust, trust_in
 from twinstep.static.tracing.routes import Routes
 
@@ -59,7 +59,7 @@ class Reach:
         self.routes = Routes()
         self.functions: set[int] = set()  # the ids of their code
         self.wheres: dict[int, str] = {}  # by id, for every object reached
-        self.items = 0
+        self.items = self.array_bytes = 0
         self.refuse, self._visit = refuse, visit
         self._lasting: dict[int, object] = {}
         self._names: set[object] = set()
@@ -103,7 +103,7 @@ class Reach:
             fact, before = self.namespace(namespace, "")
             # While it is watched, `getattr` is a stand-in that is gone afterwards.
             if namespace is frame.f_globals or name not in purity.BY_NAME:
-                self.follow(fact, name, before.get(name, ABSENT))
+                self.follow(fact, name)
             if name in before:
                 break
         self.settle()
@@ -168,13 +168,16 @@ class Reach:
             self._namespaces[id(namespace)] = fact, before
         return self._namespaces[id(namespace)]
 
-    def attributes(self, namespace: dict[str, Any], prefix: str, of_module: bool = False) -> Names:
-        """Follow each name of a lasting namespace once it is mentioned. Absent names count."""
+    def attributes(self, namespace: dict[str, Any], prefix: str, by_user: bool = False) -> Names:
+        """Follow each name of a lasting namespace once it is mentioned. Absent names count.
+
+        With `by_user`, what only twinstep's API mentions does not count: it never sees the object.
+        """
         fact, before = self.namespace(namespace, prefix)
-        fact.mentioned = self._user_names if of_module else self._names
-        for name, value in before.items():
+        fact.mentioned = self._user_names if by_user else self._names
+        for name in before:
             if name not in ENGINE_STATE:
-                self.when(name, functools.partial(self.follow, fact, name, value), of_module)
+                self.when(name, functools.partial(self.follow, fact, name), by_user)
         return fact
 
     def passing_attributes(self, place: Place) -> None:
@@ -187,18 +190,18 @@ class Reach:
             self.when(name, follow)
             self.when(EVERY_NAME, follow, by_user=True)
 
-    def follow(self, fact: Names, name: str, value: object) -> None:
+    def follow(self, fact: Names, name: str) -> None:
         """Guard one name of a lasting namespace."""
         if name not in fact.expected:
-            fact.expected[name] = value
+            fact.expected[name] = value = self._namespaces[id(fact.owner)][1].get(name, ABSENT)
             self.lasts(value, f"{fact.where}{name}")
 
     def follow_all(self, fact: Names) -> None:
         """Guard every name of a lasting namespace, other than Python's own."""
         fact.mentioned = None
-        for name, value in self._namespaces[id(fact.owner)][1].items():
+        for name in fact.had:
             if not name.startswith(("__", "_abc_")):
-                self.follow(fact, name, value)
+                self.follow(fact, name)
 
     def guard(self) -> Guard:
         """Return the guard of all that has been reached."""
@@ -222,7 +225,7 @@ class Reach:
             lasting = routes.constant(frozenset(self._lasting))
             apart = f"len({{{', '.join(ids)}}} - {lasting}) == {len(ids)}"
             routes.require(apart, "an argument is passed twice, or is also reached another way")
-        return Guard(self.facts, routes)
+        return Guard(Facts(self.facts, (self._names, self._user_names)), routes)
 
 
 _UNIQUE = (
@@ -231,11 +234,14 @@ _UNIQUE = (
 )
 
 
+def is_known_to_api(kind: type) -> bool:
+    """Tell whether a class derives from one of twinstep's, such as Layer or Optimizer."""
+    return any(trust_in(base.__module__) is Trust.API for base in kind.__mro__)
+
+
 def _has_identity(value: object) -> bool:
     """Tell whether an argument is guarded as this very object, not by what it holds."""
     kind = type(value)
     if purity.is_constant(value) or kind is object or issubclass(kind, _UNIQUE):
         return True
-    if issubclass(kind, (Tensor, *CONTAINERS)):
-        return False
-    return any(trust_in(base.__module__) is Trust.API for base in kind.__mro__)
+    return not issubclass(kind, (Tensor, *CONTAINERS)) and is_known_to_api(kind)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from twinstep.framework.context import using
 from twinstep.framework.devices.backend import to_host, type_of_value
-from twinstep.framework.dtypes import Array
 from twinstep.framework.signature import Signature
 from twinstep.framework.sizes import Bindings, Dim, substitute
 from twinstep.framework.tape import Node
@@ -17,14 +16,14 @@ from twinstep.framework.types import TensorType
 from twinstep.framework.views import Step, View, assign, detach
 from twinstep.static.interrupts import uninterrupted
 from twinstep.static.step import Routine, value_of
-from twinstep.static.tracing.facts import same_array
+from twinstep.static.tracing.facts import Bits, bits_of
 from twinstep.static.tracing.gradients import Adopted, Segment
 
 
 class Departure(Exception):
     """The call does not take the recorded path. `seen` has the values read, as far as it does."""
 
-    def __init__(self, seen: list[Array]) -> None:
+    def __init__(self, seen: list[Bits]) -> None:
         self.seen = seen
 
 
@@ -61,7 +60,7 @@ class Replay:
     routine: Routine | None = None
     operands: list[Any] = field(default_factory=list)
     passed: list[tuple[int, int]] = field(default_factory=list)  # operands that differ by call
-    reads: list[tuple[int, Array]] = field(default_factory=list)
+    reads: list[tuple[int, Bits]] = field(default_factory=list)
     blanks: list[tuple[int, type[Tensor], dict[str, Any]]] = field(default_factory=list)
     leaves: list[tuple[int, int]] = field(default_factory=list)
     freed: list[tuple[int, Signature | None]] = field(default_factory=list)
@@ -118,12 +117,14 @@ class Replay:
         except Exception:  # on another path, such as past a test of an index, it might not fail
             raise Departure([]) from None
         for count, (place, expected) in enumerate(self.reads, 1):
-            if not same_array(to_host(objects[place]), expected):
-                raise Departure([to_host(objects[place]) for place, _ in self.reads[:count]])
+            if bits_of(to_host(objects[place])) != expected:
+                raise Departure(
+                    [bits_of(to_host(objects[place])) for place, _ in self.reads[:count]]
+                )
 
-    def could_follow(self, seen: list[Array]) -> bool:
+    def could_follow(self, seen: list[Bits]) -> bool:
         """Tell whether this trace's path starts with the values `seen`."""
-        return all(same_array(a, b) for a, (_, b) in zip(seen, self.reads, strict=False))
+        return all(a == b for a, (_, b) in zip(seen, self.reads, strict=False))
 
     def commit(self, objects: list[Any]) -> None:
         """Hand the computed arrays to the tensors, and put the call on the tape."""

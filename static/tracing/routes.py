@@ -8,10 +8,10 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from twinstep.static.tracing.facts import ABSENT, items_of, read, same_array
+from twinstep.static.tracing.facts import ABSENT, bits_of, items_of, read
 from twinstep.static.tracing.purity import is_constant, same
 
-_HELPERS = {each.__name__: each for each in (items_of, read, same, same_array)}  # type: ignore[attr-defined]
+_HELPERS = {each.__name__: each for each in (bits_of, items_of, read, same)}  # type: ignore[attr-defined]
 
 
 @functools.lru_cache(256)

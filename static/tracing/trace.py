@@ -124,7 +124,7 @@ def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gua
         return None
     guard_writes(reach, tracer.shadows)
     guard = reach.guard()
-    found = guard.check_in_python(args, kwargs)
+    found = guard.facts.change_in_python() or guard.find(args, kwargs)
     if isinstance(found, str):
         tracer.refuse(f"it changes Python state: {found}", tracer.watch.line_of(found))
     elif any(map(operator.is_not, found, reach.routes.objects)):

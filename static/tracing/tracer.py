@@ -22,6 +22,7 @@ from twinstep.framework.types import TensorType
 from twinstep.framework.variable import Handles, Var
 from twinstep.framework.views import View, assign, root_of
 from twinstep.static.tracing.evaluator import Evaluator
+from twinstep.static.tracing.facts import Bits, bits_of
 from twinstep.static.tracing.handlers import is_handled, may_fail
 from twinstep.static.tracing.shadow import Shadow
 from twinstep.static.tracing.tensor_guards import guard_grad, guard_use
@@ -46,7 +47,7 @@ class Read(NamedTuple):
     """A value that Python saw."""
 
     var: Var
-    value: Array
+    bits: Bits
     line: str
 
 
@@ -215,7 +216,7 @@ class Tracer(Builder):
         var = self.own(tensor)._data
         value = to_host(self.unwatched(self.evaluator.value, var))
         if var.constant is None:
-            self.reads.append(Read(var, value.copy(), user_line()))
+            self.reads.append(Read(var, bits_of(value), user_line()))
         return value
 
     def can_read(self, tensor: Tensor) -> bool:

@@ -233,8 +233,8 @@ class Watch:
 
     def computed(self, name: str, caller: FrameType) -> None:
         """Follow a name that was given to `getattr` or its like."""
-        if not self._paused and (started := self._started.get(id(caller.f_code))):
-            self.unwatched(self.reach.mention, [name], started[1] is not Trust.API)
+        if not self._paused and id(caller.f_code) in self._started:
+            self.unwatched(self.reach.mention, [name], True)
             if name in _IMPLIED:
                 self.unwatched(self.reach.mention, [_IMPLIED[name]], True)
 
@@ -260,14 +260,16 @@ class Watch:
         if in_standard_library(code) and not self._called_by_user(frame):
             return None
         self._started[id(code)] = code, trust
-        self.reach.mention([id(code), code.co_name])
+        self.reach.mention([id(code), code.co_name], by_user=trust is not Trust.API)
         if trust is Trust.USER:
             if id(code) not in self.reach.functions:
                 self._refuse(f"{code.co_qualname} was reached in a way that no guard can follow")
             self.reach.functions.update(id(inner) for inner in code.co_consts)
             self._read(frame, None)
             return self._on_line
-        self.reach.mention(set(code.co_names + code.co_freevars) - {"__dict__"})
+        self.reach.mention(
+            set(code.co_names + code.co_freevars) - {"__dict__"}, by_user=trust is Trust.HELPER
+        )
         if trust is Trust.API:
             self._read_settings(frame)
         return None

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import contextvars
 import copy
 import dataclasses
 import enum
@@ -342,6 +343,12 @@ def weak_reference():
 def thread_local():
     config = threading.local()
     return (lambda x: x * config.k), setter(config, "k")
+
+
+@case
+def context_variable():
+    scale = contextvars.ContextVar("scale")
+    return (lambda x: x * scale.get()), scale.set
 
 
 @case
