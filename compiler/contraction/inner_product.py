@@ -12,15 +12,10 @@ from twinstep.compiler.contraction.strip import (
 from twinstep.compiler.native.function import Function, Value, vector
 
 
-def columns_at_once(registers: Registers) -> int:
-    """How many columns the kernel writes together."""
-    return min(8, registers.panel)
-
-
 def inner_product_ir(registers: Registers) -> str:
     """A strip kernel that vectorises along the sum, so a transposed operand needs no packing."""
     fn, strip = strip_function()
-    element, width = registers.element, columns_at_once(registers)
+    element, width = registers.element, min(8, registers.grain)
     with fn.loop(0, strip.columns, width) as group:
         columns = [
             fn.offset(strip.right, element, fn.mul(column, strip.right_column_step))

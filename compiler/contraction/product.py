@@ -11,7 +11,6 @@ from twinstep.compiler.contraction.addressing import (
 )
 from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
-from twinstep.compiler.contraction.inner_product import columns_at_once
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
 from twinstep.compiler.contraction.lookahead import NO_LOOKAHEAD
 from twinstep.compiler.contraction.schedule import (
@@ -109,10 +108,7 @@ def driver_call(
         placement = Placement((*batch, len(batch)), tuple(axis + 1 for axis in rows), column + 1)
     result = product.epilogue.writes[0]
     row_step = Axes.of(result, placement.rows).stride
-    whole_vectors = (
-        result.strides[-1] == 1
-        and extents.columns % max(registers.lanes, columns_at_once(registers)) == 0
-    )
+    whole_vectors = result.strides[-1] == 1 and extents.columns % registers.grain == 0
     finish: Sequence[Word]
     if product.epilogue.emit is None and whole_vectors and row_step is not None:
         schedule, finish = schedule._replace(sums_row_step=row_step, sums_size=0), [0]

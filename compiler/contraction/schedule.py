@@ -4,6 +4,8 @@ The order of a sum follows from `block_depth` and `span`, which depend on shapes
 of the result also depend on the thread count, and change no bit.
 """
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
@@ -20,6 +22,8 @@ _SUMS_BYTES = 272 * 1024
 _LEAST_ITEM_WORK = 24_000
 _UNIT_OVERHEAD = 300
 _ROW_OVERHEAD = 8
+_VECTOR_OVERHEAD = 4
+_PACKING_WORK = 5
 _MOST_ITEMS_PER_THREAD = 4
 _STRIP_BYTES = 4 * 1024
 _MOST_SPANS = 32
@@ -86,34 +90,32 @@ def plan_blocks(
 
     most_columns = _PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
     most_columns = min(most_columns, limits.columns) // panel * panel
-    column_blocks = ceil_div(columns, panel if stressed else most_columns)
-    width = _even_block(columns, column_blocks, panel)
-    most_rows = rows
-    if span > block_depth:
-        most_rows = _SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
-    row_blocks = ceil_div(rows, min(most_rows, 2 * TILE_ROWS) if stressed else most_rows)
+    work = products * _block_work(rows, columns, span, limits.cost, registers)
+    items, threads = _count_items(work), thread_count()
 
-    work = (
-        products
-        * rows
-        * (ceil_div(columns, registers.lanes) * (span * limits.cost + 4) + _ROW_OVERHEAD)
-    )
-    work += products * _UNIT_OVERHEAD
-    items = _count_items(work)
-    while (units := products * row_blocks * column_blocks) < items or (
-        units < 4 * items and units % thread_count() and items > 1
-    ):
-        height, width = ceil_div(rows, row_blocks), ceil_div(columns, column_blocks)
-        # Cutting rows repeats the packing of the right operand, so columns are cut sooner.
-        if width >= 2 * panel and (2 * width > height or height < 2 * TILE_ROWS):
-            column_blocks += 1
-        elif height >= 2 * TILE_ROWS:
-            row_blocks += 1
-        else:
-            break
+    def cuts() -> Iterator[tuple[int, int]]:
+        """Block shapes that fit the buffers, and of which there are about `items` or more."""
+        fewest = ceil_div(columns, panel if stressed else most_columns)
+        for column_blocks in range(fewest, fewest + min(items, ceil_div(columns, panel))):
+            width = _even_block(columns, column_blocks, registers.grain)
+            most_rows = 2 * TILE_ROWS if stressed else rows
+            if span > block_depth:
+                most_rows = min(
+                    most_rows, _SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
+                )
+            others = products * ceil_div(columns, width)
+            row_blocks = max(ceil_div(rows, most_rows), ceil_div(items, others))
+            for count in {row_blocks, _round_up(row_blocks, threads // math.gcd(threads, others))}:
+                multiple = 1 if count == 1 else TILE_ROWS if rows > 16 * TILE_ROWS * count else 2
+                yield _even_block(rows, count, multiple), width
 
-    block_rows = _even_block(rows, row_blocks, TILE_ROWS if row_blocks > 1 else 1)
-    block_columns = _even_block(columns, column_blocks, panel)
+    def duration(block: tuple[int, int]) -> int:
+        units = products * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+        return ceil_div(units, min(items, threads)) * _block_work(
+            *block, span, limits.cost, registers
+        )
+
+    block_rows, block_columns = min(cuts(), key=duration)
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     units = products * row_blocks * column_blocks
     strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
@@ -130,7 +132,7 @@ def plan_blocks(
         column_blocks=column_blocks,
         units=units,
         units_per_item=1 if stressed else max(1, units // (1 if items == 1 else 4 * items)),
-        panels_size=block_depth * block_columns,
+        panels_size=block_depth * _round_up(block_columns, panel),
         sums_size=(block_rows if span > block_depth else strip_rows) * block_columns,
     )
 
@@ -145,6 +147,13 @@ def lookahead_words(
     length = (schedule.block_columns - 1) * itemsize + LINE_BYTES
     lines = schedule.block_depth * ceil_div(length, LINE_BYTES)
     return length, depth_step * itemsize, ceil_div(lines, max(tiles, 1))
+
+
+def _block_work(rows: int, columns: int, depth: int, cost: int, registers: Registers) -> int:
+    """An estimate for one unit, with the packing and the reading that every unit repeats."""
+    vectors = ceil_div(columns, registers.lanes)
+    step = rows * vectors * cost + _PACKING_WORK * vectors + rows * (1 + vectors % 2) // 3
+    return step * depth + rows * (_VECTOR_OVERHEAD * vectors + _ROW_OVERHEAD) + _UNIT_OVERHEAD
 
 
 def _count_items(work: int) -> int:

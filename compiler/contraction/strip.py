@@ -49,6 +49,11 @@ class Registers(NamedTuple):
         """The number of columns in a full tile."""
         return self.panel_vectors * self.lanes
 
+    @property
+    def grain(self) -> int:
+        """Strip kernels write up to a multiple of this many columns."""
+        return max(self.lanes, min(8, self.panel))
+
     def multiply_add(self, fn: Function, left: Value, right: Value, total: Value) -> Value:
         """`left * right + total`, in one instruction where the target has it."""
         return fn.fma(left, right, total) if self.fused else fn.add(fn.mul(left, right), total)
