@@ -163,7 +163,7 @@ class _Merger:
         self._group_of = group_of
         self._replaces = replaces
         self._readers: defaultdict[Node, list[Group]] = defaultdict(list)
-        self._failing: list[Group] = []
+        self._failing: list[Group] = []  # The last host op, and the checks since.
         self._small = max((node.trips for node in group_of), default=0) // _SMALL_SHARE
 
     def place(self, group: Group) -> None:
@@ -178,7 +178,7 @@ class _Merger:
             for reader in self._readers[node][-2:]
         }
         partners = _latest_first(group.needs) + _latest_first(siblings - group.needs)
-        self._order_commit(group)
+        self._order_effects(group)
         final = group
         for partner in partners:
             if self._merge(group, partner):
@@ -194,11 +194,17 @@ class _Merger:
             needed.is_needed = True
         for node in sources:
             self._readers[node].append(final)
-        if group.can_fail:
+        if group.head.kind is Kind.HOST:
+            self._failing = [group]
+        elif group.can_fail:
             self._failing.append(final)
 
-    def _order_commit(self, group: Group) -> None:
-        """Put a group that updates state after the checks, and the readers of the old state."""
+    def _order_effects(self, group: Group) -> None:
+        """Keep host ops in order with checks, and update state after both and after its readers."""
+        if group.head.kind is Kind.HOST:
+            group.needs.update(self._failing)
+        elif group.can_fail:
+            group.needs.update(last for last in self._failing[:1] if last.head.kind is Kind.HOST)
         for node in group.nodes:
             old = self._replaces.get(node.storage)
             if old is not None:

@@ -1,5 +1,6 @@
 """A bound Program as tables of kernel calls over one arena, with library ops between them."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, starmap
 from typing import NamedTuple, NoReturn
@@ -26,6 +27,7 @@ from twinstep.framework.ir import Instruction, Program
 
 # Arenas that no call is using. A call takes one for itself, so plans share them and threads do not.
 _spare_arenas: list[Array] = []
+_SMALL_ARENA = 4 << 20  # A larger one is not kept once its plan is gone.
 _new_array: Callable[..., Array] = np.ndarray
 
 # glibc returns freed memory to the system, to be faulted in again by the next result, until it has
@@ -108,6 +110,8 @@ class Plan:
                 self._add_table([(group, launch) for group, launch in run if launch])
             else:
                 self._steps += [self._host_step(group.head) for group, _ in run]
+        if self.arena_bytes > _SMALL_ARENA:
+            weakref.finalize(self, _spare_arenas.clear)
         del self._addresses, self._shared  # They hold the whole graph.
 
     def _owner(self, storage: Node) -> Node:

@@ -12,7 +12,7 @@ from twinstep.compiler.contraction.lower import CONTRACTIONS
 from twinstep.compiler.graph import GIVEN, Graph, Kind, Node, View
 from twinstep.compiler.padding import Padded, Piece
 from twinstep.compiler.strides import Shape, memory_order
-from twinstep.framework.dtypes import DType, bool_, float32, float64, int32, int64
+from twinstep.framework.dtypes import bool_, float32, float64, int32, int64
 from twinstep.framework.ir import Instruction, Program, Var
 from twinstep.framework.types import TensorType, tensor_type
 
@@ -283,8 +283,10 @@ class _Translator:
     def _op_cumsum(self, _: Shape, view: View, *, axis: int) -> View:
         if view.shape[axis] == 1:
             return view
-        wide: DType = float64 if view.dtype.kind == "f" else view.dtype  # so that it cannot drift
-        builder = self.builder
+        builder, wide = self.builder, view.dtype
+        # Float totals run in float64, so that they cannot drift: in a register, or else in memory.
+        if wide.kind == "f" and (wide.is_half or math.prod(view.shape[axis + 1 :]) > 1):
+            wide = float64
         return builder.cast(builder.scan(builder.cast(view, wide), axis), view.dtype)
 
     def _position(self, op: str, result: Shape, view: View, axis: int) -> View:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -18,13 +19,13 @@ if TYPE_CHECKING:
 
 # NumPy answers these with a view, or at the speed of memory.
 _LEFT_TO_NUMPY = frozenset(
-    {"reshape", "transpose", "broadcast_to", "slice", "split", "iota", "size", "unpack_scalars"}
+    {"transpose", "broadcast_to", "slice", "split", "iota", "size", "unpack_scalars"}
 )
 # NumPy takes one vectorised pass for these, so a compiled call must be larger to pay.
 _ONE_PASS = frozenset({
     "add", "subtract", "multiply", "divide", "neg", "abs", "sqrt", "maximum", "minimum", "cast",
     "equal", "not_equal", "less_than", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor",
-    "bitwise_not", "concat", "update_slice",
+    "bitwise_not", "concat", "update_slice", "reshape",
 })  # fmt: skip
 _FEW_PASSES = frozenset(
     {"linear", "matmul", "matmul_grad", "relu", "relu_grad", "gather", "gather_grad", "mean"}
@@ -88,6 +89,10 @@ class _Kernel:
         if any(math.gcd(a.itemsize, *a.strides) != a.itemsize for a in arrays):
             return None
         op, attrs = self._signature.op, self._signature.attrs
+        if op.name == "reshape":
+            with contextlib.suppress(ValueError):
+                arrays[0].reshape(attrs["shape"], copy=False)
+                return None  # It is a view.
         with using(autocast=None):
             program = decompose(trace(lambda *xs: op(*xs, **attrs), self._signature.inputs))
         if any(call.op.kind == "library" or call.op.dynamic for call in program.instructions):

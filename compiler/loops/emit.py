@@ -167,7 +167,7 @@ class _StageEmitter:
                 neutral = arithmetic.identity(fold.op, statement.dtype)
                 carried[number] = constant(vector(held, lanes), neutral)
             elif statement.op == "scan" and statement.detail == self._inner:
-                carried[number] = constant(element, -0.0)
+                carried[number] = constant("double" if element == "float" else element, -0.0)
 
         length = as_value(1) if self._inner is None else self._tile.lengths[self._inner]
         last = f.sub(length, lanes)
@@ -214,7 +214,7 @@ class _StageEmitter:
             else:
                 value = values[statement.args[0]]
                 if number in running:
-                    value = running[number] = f.add(running[number], value)
+                    running[number], value = _add_to_total(f, running[number], value)
                 self._write(statement, self._locate(number, position, values), value)
             values.append(value)
 
@@ -323,6 +323,14 @@ class _StageEmitter:
 
 def _combine(f: Function, op: str, statement: Statement, a: Value, b: Value) -> Value:
     return arithmetic.compute(f, op, statement.dtype, statement.dtype, (a, b))
+
+
+def _add_to_total(f: Function, total: Value, value: Value) -> tuple[Value, Value]:
+    """A running total after one more value, and the same rounded to that value's type."""
+    if total.type == value.type:
+        return (total := f.add(total, value)), total
+    total = f.add(total, f.convert("fpext", value, "double"))
+    return total, f.convert("fptrunc", total, "float")
 
 
 def _spare(statement: Statement) -> Place | None:

@@ -19,6 +19,7 @@ from twinstep.framework.dtypes import float32
 
 # A kernel touches each page of its stack frame on entry, so most take the smaller size.
 _SCRATCH_SIZES = (0, 48 << 10, 384 << 10)
+_LARGE_BATCH = 1 << 14
 
 
 def lower_loops(
@@ -105,8 +106,9 @@ class Lowering:
         ragged = one.lanes > 1
         if ragged and any(statement.op in ir.ONCE_ONLY for statement in self._body):
             # Masks cost time, so only the axis that is likely the batch has them without need.
-            axis = one.loops[-1]
-            ragged = bool(self._tiling.shape[axis] % one.lanes) or not (axis or self._in_place)
+            axis, extent = one.loops[-1], self._tiling.shape[one.loops[-1]]
+            is_batch = not (axis or self._in_place) and extent <= _LARGE_BATCH
+            ragged = is_batch or bool(extent % one.lanes)
         return ir.Stage(one.loops, one.lanes, ragged, tuple(self._body))
 
     def _read(self, user: Node, access: Access) -> int:

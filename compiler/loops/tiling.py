@@ -120,6 +120,8 @@ class Tiling:
         elif inner == loops[-1] and self._is_contiguous(one, inner):
             # Two vectors at a time hide the latency of folds and polynomials.
             lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
+            if len(one.nodes) == 1 and one.nodes[0].kind is Kind.REDUCE and extent >= 32 * lanes:
+                lanes *= 2  # A bare fold is bound by that latency alone.
         one.loops = (*(axis for axis in loops if axis != inner), inner)
         one.lanes = min(lanes, 1 << extent.bit_length() - 1)
 

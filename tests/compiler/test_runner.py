@@ -140,6 +140,22 @@ def test_library_ops_run_between_native_segments_and_before_the_commit():
     np.testing.assert_array_equal(x, normal(9) * 100)
 
 
+def test_effects_keep_their_order():
+    calls = []
+
+    def note(name):
+        return Op(name, lambda x: x, lambda x: calls.append(name) or x, effectful=True)
+
+    def step(x, index):
+        note("first")(twinstep.exp(x @ x))
+        note("second")(index)
+        return note("third")(x[index])
+
+    with pytest.raises(IndexError):
+        run(step, normal(40, 40), np.array([40]))
+    assert calls == ["first", "second"]
+
+
 def test_sizes_that_depend_on_data():
     def step(x, total):
         chosen = x[x > 0]
