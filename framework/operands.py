@@ -25,8 +25,8 @@ TensorLike: TypeAlias = Any
 
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Return `x` in `dtype`: the same handle if it has that dtype already."""
-    dtype = as_dtype(dtype)
-    return x if x._type.dtype is dtype else cast(x, dtype=dtype)
+    held = x._type.dtype
+    return x if held is dtype or held is (dtype := as_dtype(dtype)) else cast(x, dtype=dtype)
 
 
 def floating(x: TensorLike) -> Tensor:

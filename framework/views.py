@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from twinstep.framework.context import context, using
+from twinstep.framework.context import Context, context, using
 from twinstep.framework.devices.placement import on_device
 from twinstep.framework.errors import op_error
 from twinstep.framework.ops import shape
@@ -156,11 +156,12 @@ def assign(target: Tensor, value: Tensor, op: str = "assign") -> Tensor:
     """Make `target`, and all that shares its memory, hold `value`; return `target`."""
     declared = target._type
     if value._type is declared and not context.recording:  # the short way, for optimizers
-        own = context.mode.own(target)
+        mode = context.mode
+        own = mode.own(target)
         if own._view is None:
-            data = context.mode.own(value)._data
-            context.mode.begin_write(own)
-            own._data = data
+            if mode is not Context.mode:  # eager would only find out if it may reuse the buffer
+                mode.begin_write(own)
+            own._data = mode.own(value)._data
             return target
     if value.dtype is not declared.dtype or shapes_differ(value._type.shape, declared.shape):
         problem = "an in-place result must keep the tensor's shape and dtype"

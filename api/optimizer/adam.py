@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from twinstep.framework.dtypes import DType
 from twinstep.framework.errors import op_error
 from twinstep.framework.ops.elementwise import sqrt
 from twinstep.framework.registry import Op
@@ -26,8 +28,13 @@ from twinstep.optimizer.updates import Tensors
 
 def _betas(group: Group, param: Tensor) -> dict[str, Any]:
     """Return the betas as rounded in their stored powers, so that the corrections are exact."""
-    rounded = working_dtype(param).numpy.type
-    return {"beta1": rounded(group["beta1"]).item(), "beta2": rounded(group["beta2"]).item()}
+    return _rounded_betas(group["beta1"], group["beta2"], working_dtype(param))
+
+
+@functools.lru_cache(64)
+def _rounded_betas(first: float, second: float, dtype: DType) -> dict[str, Any]:
+    rounded = dtype.numpy.type
+    return {"beta1": rounded(first).item(), "beta2": rounded(second).item()}
 
 
 class Adam(Optimizer):
