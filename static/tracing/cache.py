@@ -13,13 +13,13 @@ from typing import Any
 
 from twinstep.framework.context import user_line
 from twinstep.framework.tensor import Tensor
-from twinstep.static.tracing.facts import Bits, Fact
+from twinstep.static.tracing.facts import Bits
 from twinstep.static.tracing.guard import Facts
 from twinstep.static.tracing.input_spec import as_spec
 from twinstep.static.tracing.purity import is_constant
 from twinstep.static.tracing.replay import Departure
 from twinstep.static.tracing.structure import Routines
-from twinstep.static.tracing.trace import Trace, Traced, settings, trace_call
+from twinstep.static.tracing.trace import Effects, Trace, Traced, settings, trace_call
 from twinstep.static.tracing.tracer import BY_REQUEST, Read, Reason
 
 SIGNATURES_KEPT = 256
@@ -54,7 +54,6 @@ class Group:
     new_programs: int = 0
     last_reads: list[Bits] = dataclasses.field(default_factory=list)
     last_line: str | None = None  # where it read a value
-    changed: list[Fact] = dataclasses.field(default_factory=list)  # by the last watched call
     eager_calls: int = 0
     pause: int = _FIRST_PAUSE
 
@@ -89,6 +88,7 @@ class Cache:
         self.last_spec: list[Any] | None = None
         self.lock = threading.RLock()
         self._facts: Facts | None = None  # of the latest trace
+        self._effects = Effects()
         self._changes_state = False
         self._warned: set[str] = set()
         _caches.add(self)
@@ -167,10 +167,7 @@ class Cache:
         group.misses += 1
         watched = group.misses <= _PATIENCE or group.misses.bit_count() == 1
         compiled = self.routines.compiled
-        traced = trace_call(
-            function, args, kwargs, self.routines, None if watched else group.changed
-        )
-        group.changed = traced.changed
+        traced = trace_call(function, args, kwargs, self.routines, self._effects, watched)
         self.counts.traced += 1
         self._changes_state |= traced.replay.changes_state
         group.new_programs = group.new_programs + 1 if self.routines.compiled > compiled else 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import weakref
 from typing import Any
 
 from twinstep.framework.context import using
@@ -19,7 +20,9 @@ from twinstep.static.tracing import gradients, purity
 from twinstep.static.tracing.reach import ENGINE_STATE
 from twinstep.static.tracing.replay import Alias, Attachment, Replay
 from twinstep.static.tracing.results import Maker, ResultMaker, Unrepeatable
+from twinstep.static.tracing.routes import Routes
 from twinstep.static.tracing.shadow import Shadow
+from twinstep.static.tracing.stores import Store
 from twinstep.static.tracing.structure import Routines
 from twinstep.static.tracing.tensor_guards import has_fixed_node
 from twinstep.static.tracing.tracer import Tracer
@@ -30,9 +33,8 @@ class Closing:
 
     def __init__(self, tracer: Tracer, routines: Routines) -> None:
         self._tracer, self._routines = tracer, routines
-        self._routes = None if tracer.watch is None else tracer.watch.reach.routes
-        self._found = [] if self._routes is None else self._routes.objects
-        self._places = {} if self._routes is None else dict(self._routes.positions)
+        routes = Routes() if tracer.watch is None else tracer.watch.reach.routes
+        self._found, self._places = routes.objects, dict(routes.positions)
         self._held: list[object] = []  # so that no id in `_places` is reused
         self._made: dict[int, Tensor] = {}  # the trace's own tensors, by place
         self._inputs = {shadow.var: shadow for shadow in tracer.shadows}
@@ -75,8 +77,11 @@ class Closing:
             self.replay.early_values.append((self._new_place(var), tensor))
         return self._places[id(var)]
 
-    def result_maker(self, result: object) -> Maker | None:
-        """Return the function that builds the result of later calls, if there can be one."""
+    def result_maker(self, result: object, stores: list[Store]) -> Maker | None:
+        """Return the function that builds the result of later calls, if there can be one.
+
+        Those calls also fill `stores` as this one has.
+        """
         assert self._tracer.watch is not None
         reach = self._tracer.watch.reach
 
@@ -86,7 +91,9 @@ class Closing:
             return self.place(value)
 
         try:
-            maker = ResultMaker(reach.has, place).maker(result)
+            make = ResultMaker(reach.has, place).maker
+            maker = make(result)
+            self.replay.stores = [(store, make(store.get())) for store in stores]
         except Unrepeatable as error:
             self._tracer.refuse(str(error))
             return None
@@ -127,7 +134,9 @@ class Closing:
         replay.grads += given_grads
         replay.reads = [(self._value_place(read.var), read.bits) for read in tracer.reads]
         replay.is_tentative = bool(tracer.reads or tracer.catches)
-        replay.commits_in_python = bool(replay.writes or replay.nodes or given_grads)
+        replay.commits_in_python = bool(
+            replay.writes or replay.nodes or given_grads or replay.stores
+        )
         replay.changes_state = replay.commits_in_python or bool(self._updates)
         if tracer.fallible:
             needed = [*self._outputs, *self._updates.values()]
@@ -146,14 +155,18 @@ class Closing:
 
     def _plan_changes(self, shadow: Shadow, in_place: bool) -> None:
         """Plan what happens to a tensor from outside."""
-        moved = shadow._node is not shadow.first_node
+        node = shadow.first_node
+        if node is not None and node.sink is not None and node.sink() is shadow:
+            node.sink = weakref.ref(shadow.real)
+            self._tracer.refuse("it calls retain_grads on a tensor from outside")
+        moved = shadow._node is not node
         if shadow.is_written and in_place and shadow.real._view is None:
             self._updates[shadow.var] = shadow._data
         elif shadow.is_written:
             recorded = moved and shadow._node is not vars(shadow).get("_leaf", ...)
             recorded = recorded and shadow.real._view is not None
-            node = self._node_place(shadow._node) if recorded else None
-            self.replay.writes.append((self.place(shadow), self._value_place(shadow._data), node))
+            place = self._node_place(shadow._node) if recorded else None
+            self.replay.writes.append((self.place(shadow), self._value_place(shadow._data), place))
             moved = moved and not recorded
         if moved:
             self.replay.nodes.append((self.place(shadow), self._node_place(shadow._node)))
@@ -221,7 +234,7 @@ class Closing:
         elif sink is not None and (self._is_made(sink) or self.place(sink) < len(self._found)):
             tensor = self.place(sink)
             replay.leaves.append((self._new_place(node), tensor))
-            if node.hooks and self._is_made(sink):
+            if node.hooks:
                 self._tracer.refuse("a hook that it sets up runs after it has returned")
         elif owner is None and node.parents and node.order > self._tracer.first_order:
             replay.freed.append((self._new_place(node), gradients.call_of(node).signature))

@@ -19,7 +19,7 @@ from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.static import layouts
 from twinstep.static.tracing import purity
-from twinstep.static.tracing.facts import Elements, Field, Items, bits_of, items_of, slots_of
+from twinstep.static.tracing.facts import CELL, Elements, Field, Items, bits_of, items_of, slots_of
 from twinstep.static.tracing.purity import Trust, trust_in
 from twinstep.static.tracing.reach import (
     CONTAINERS,
@@ -38,7 +38,6 @@ MOST_ARRAY_BYTES = 8 << 20  # in all arrays together
 _MEMOIZED = type(functools.cache(len))
 _NO_INSTANCE = (types.ModuleType, types.NoneType)
 _UNSET = object()
-_CELL = operator.attrgetter("cell_contents")
 _METHODS = (types.FunctionType, staticmethod, classmethod, Transparent)
 # What wrappers hold, none of which can be replaced.
 _WRAPPED: dict[type, tuple[str, ...]] = {
@@ -145,9 +144,11 @@ def _visit_function(reach: Reach, place: Place) -> None:
 
 def _visit_cell(reach: Reach, function: Place, at: int, name: str) -> None:
     if function.variable:
-        reach.field(function, lambda value: _CELL(value.__closure__[at]), name)
+        reach.field(function, lambda value: CELL(value.__closure__[at]), name)
     else:
-        reach.field(Place(function.value.__closure__[at], name), _CELL, name, layouts.CELL_CONTENTS)
+        cell = function.value.__closure__[at]
+        variable = reach.routes.constant(cell) if id(cell) in reach.stored_in else None
+        reach.field(Place(cell, name, variable), CELL, name, layouts.CELL_CONTENTS)
 
 
 def _visit_class(reach: Reach, place: Place) -> None:
@@ -208,6 +209,8 @@ def _visit_items(reach: Reach, place: Place) -> None:
         reach.refuse(f"{where} brings the items to compare to more than {MOST_ITEMS:,}")
         return
     reach.items += len(items)
+    if not variable and id(container) in reach.stored_in:
+        variable = reach.routes.constant(container)
     if variable:
         if purity.is_constant(items):
             same = f"same(items_of({variable}), {reach.routes.constant(items)})"

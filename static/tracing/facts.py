@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import reprlib
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
@@ -21,6 +22,7 @@ from twinstep.static.tracing.purity import is_constant, same
 Bits: TypeAlias = tuple[object, tuple[int, ...], bytes]
 
 ABSENT: Any = object()
+CELL = operator.attrgetter("cell_contents")
 _BASES = (tuple, list, OrderedDict, dict, set, frozenset, deque)
 _PLAIN = (int, float, str, tuple, np.generic)
 _SCANNED = 48  # a larger namespace is looked up name by name

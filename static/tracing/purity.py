@@ -34,6 +34,7 @@ class Trust(enum.Enum):
 
 _ENGINE = ("compiler", "eager", "framework", "prim", "static")
 _WITH_EFFECTS = ("check", "io", "metric", "profiler", "serialization", "model_summary")
+_RUN_PROGRAMS = ("twinstep.static.executor", "twinstep.static.onnx", "twinstep.static.saved")
 _NUMERIC = ("numpy", "ml_dtypes", "scipy.special", "scipy.linalg")
 _NUMERIC_WITH_EFFECTS = ("numpy.random", "numpy.testing")
 _HELPERS = frozenset(
@@ -134,8 +135,9 @@ def is_pure(function: Any) -> bool:
         return "(vectorized)" not in function.__name__
     module = getattr(function, "__module__", None)
     if module == "builtins" or trust_in(module) is not Trust.USER:
-        own = str(module).startswith("twinstep")
-        return own or getattr(function, "__name__", type(function).__name__) not in _IMPURE
+        if str(module).startswith("twinstep"):
+            return not str(module).startswith(_RUN_PROGRAMS)
+        return getattr(function, "__name__", type(function).__name__) not in _IMPURE
     return False
 
 

@@ -6,7 +6,7 @@ import collections
 import enum
 import functools
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,14 +53,18 @@ class Reach:
     """
 
     def __init__(
-        self, visit: Callable[[Reach, Place], None], refuse: Callable[[str], None]
+        self,
+        visit: Callable[[Reach, Place], None],
+        refuse: Callable[[str], None],
+        stores: Collection[tuple[int, object]],
     ) -> None:
         self.facts: list[Fact] = []
         self.routes = Routes()
         self.functions: set[int] = set()  # the ids of their code
         self.wheres: dict[int, str] = {}  # by id, for every object reached
         self.items = self.array_bytes = 0
-        self.refuse, self._visit = refuse, visit
+        self.stored_in = {owner for owner, _ in stores}  # the ids of what holds passing objects
+        self.refuse, self._visit, self._stores = refuse, visit, set(stores)
         self._lasting: dict[int, object] = {}
         self._names: set[object] = set()
         self._user_names: set[object] = set()
@@ -192,9 +196,13 @@ class Reach:
 
     def follow(self, fact: Names, name: str) -> None:
         """Guard one name of a lasting namespace."""
-        if name not in fact.expected:
-            fact.expected[name] = value = self._namespaces[id(fact.owner)][1].get(name, ABSENT)
-            self.lasts(value, f"{fact.where}{name}")
+        value, where = self._namespaces[id(fact.owner)][1].get(name, ABSENT), f"{fact.where}{name}"
+        if (id(fact.owner), name) in self._stores:
+            owner, key = self.routes.constant(fact.owner), self.routes.constant(name)
+            self.passes(f"{owner}.get({key}, ABSENT)", value, where)
+        elif name not in fact.expected:
+            fact.expected[name] = value
+            self.lasts(value, where)
 
     def follow_all(self, fact: Names) -> None:
         """Guard every name of a lasting namespace, other than Python's own."""

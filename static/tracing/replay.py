@@ -18,6 +18,8 @@ from twinstep.static.interrupts import uninterrupted
 from twinstep.static.step import Routine, value_of
 from twinstep.static.tracing.facts import Bits, bits_of
 from twinstep.static.tracing.gradients import Adopted, Segment
+from twinstep.static.tracing.results import Maker
+from twinstep.static.tracing.stores import Store
 
 
 class Departure(Exception):
@@ -73,6 +75,7 @@ class Replay:
     sinks: list[tuple[int, int]] = field(default_factory=list)
     hooks: list[tuple[int, Any]] = field(default_factory=list)
     grads: list[tuple[int, int]] = field(default_factory=list)
+    stores: list[tuple[Store, Maker]] = field(default_factory=list)
     is_tentative: bool = False  # a failure may be one that the Python would avoid or catch
     changes_state: bool = False  # in native code or in Python
     commits_in_python: bool = False
@@ -98,6 +101,8 @@ class Replay:
             with uninterrupted():
                 compute(objects)
                 self.commit(objects)
+                for store, make in self.stores:
+                    store.set(make(objects))
         else:
             compute(objects)
             self.commit(objects)

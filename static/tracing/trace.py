@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import gc
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from twinstep.framework import dtypes, random
 from twinstep.framework.context import context, using
 from twinstep.static.tracing.closing import Closing
-from twinstep.static.tracing.facts import Fact
+from twinstep.static.tracing.facts import ABSENT, Fact
 from twinstep.static.tracing.gradients import recorded_calls
 from twinstep.static.tracing.guard import Guard
 from twinstep.static.tracing.replay import Replay
 from twinstep.static.tracing.results import Maker
+from twinstep.static.tracing.stores import Store, stores_in
 from twinstep.static.tracing.structure import Routines
 from twinstep.static.tracing.tensor_guards import COMPUTED, guard_writes, tracking
 from twinstep.static.tracing.tracer import Read, Reason, Tracer
+
+_STORES_KEPT = 1024
 
 
 class Trace(NamedTuple):
@@ -30,17 +35,27 @@ class Trace(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """What came of tracing a call. Without `obstacles`, a watched call gives a `trace`.
-
-    `changed` has the facts about Python's state that the call made untrue.
-    """
+    """What came of tracing a call. Without `obstacles`, a watched call gives a `trace`."""
 
     result: Any
     trace: Trace | None
     obstacles: list[Reason]
     reads: list[Read]
     replay: Replay
-    changed: list[Fact]
+
+
+@dataclasses.dataclass
+class Effects:
+    """What earlier calls have shown a function to change in Python's state."""
+
+    changed: list[Fact] = dataclasses.field(default_factory=list)  # by the last watched call
+    stores: dict[tuple[int, object], Store] = dataclasses.field(default_factory=dict)
+
+    def learn(self, tracer: Tracer) -> None:
+        """Note what a watched call has changed."""
+        self.changed = _changed(tracer)
+        latest = [*self.stores.items(), *stores_in(self.changed).items()]
+        self.stores = dict(latest[-_STORES_KEPT:])
 
 
 def settings() -> tuple[Any, ...]:
@@ -53,16 +68,18 @@ def trace_call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     routines: Routines,
-    changing: list[Fact] | None,
+    effects: Effects,
+    watched: bool,
 ) -> Traced:
     """Run the function's Python on symbolic tensors, and then the Program that this builds.
 
-    The call is watched unless it is given the Python state that it is known to be `changing`. If
-    the Program fails or Ctrl-C comes first, tensors stay as they were and that state is put back.
+    If the Program fails or Ctrl-C comes first, tensors stay as they were, and what is known to
+    have changed in Python's state is put back.
     """
-    tracer, before = Tracer(watched=changing is None), settings()
-    undo = [fact.undo(as_noted=False) for fact in changing or ()]
+    tracer, before = Tracer(watched, effects.stores), settings()
     closing = None
+    undo = [] if watched else [fact.undo(as_noted=False) for fact in effects.changed]
+    held = [(store, old) for store in effects.stores.values() if (old := store.get()) is not ABSENT]
     try:
         try:
             with using(mode=tracer):
@@ -78,27 +95,46 @@ def trace_call(
             raise
         if settings() != before:
             tracer.refuse("it leaves no_grad, auto_cast, the device or the default dtype changed")
-        guard = _guard(tracer, args, kwargs)
-        changed = (
-            (changing or []) if guard is not None or tracer.watch is None else _changed(tracer)
-        )
+        with _as_before(held) as stored:
+            guard = _guard(tracer, args, kwargs)
+        if watched and guard is None:
+            effects.learn(tracer)
         closing = Closing(tracer, routines)
-        maker = None if guard is None else closing.result_maker(result)
+        maker = None if guard is None else closing.result_maker(result, stored)
         gc.collect(0)  # tensors that only garbage holds are not results
         closing.close(compiled=not tracer.evaluator.had_effects)
         closing.finish()
         trace = None
         if guard is not None and maker is not None and not tracer.obstacles:
             trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
-        return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay, changed)
+        return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay)
     except BaseException:
         if closing is None or not closing.is_finished:
-            for restore in undo or [fact.undo(as_noted=True) for fact in _changed(tracer)]:
-                if restore is not None:
-                    restore()
+            for restore in filter(
+                None, undo or [fact.undo(as_noted=True) for fact in _changed(tracer)]
+            ):
+                restore()
+            _put(held)
         raise
     finally:
         tracer.release()
+
+
+def _put(values: list[tuple[Store, Any]]) -> None:
+    for store, value in values:
+        if store.get() is not ABSENT:
+            store.set(value)
+
+
+@contextlib.contextmanager
+def _as_before(held: list[tuple[Store, Any]]) -> Iterator[list[Store]]:
+    """Have the stores hold their old values for a `with` block, and yield those that changed."""
+    now = [(store, new) for store, old in held if (new := store.get()) is not old]
+    _put(held)
+    try:
+        yield [store for store, _ in now]
+    finally:
+        _put(now)
 
 
 def _changed(tracer: Tracer) -> list[Fact]:

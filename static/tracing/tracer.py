@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from twinstep.framework.builder import Builder
@@ -58,7 +58,7 @@ class Tracer(Builder):
     `obstacles` lists why the trace cannot stand for later calls.
     """
 
-    def __init__(self, watched: bool) -> None:
+    def __init__(self, watched: bool, stores: Collection[tuple[int, object]]) -> None:
         super().__init__()
         self.program.key = self.handles = Handles()
         self.shadows: list[Shadow] = []
@@ -71,7 +71,7 @@ class Tracer(Builder):
         self.loop_entries = 0  # the reads that only tell whether a `while_loop` runs at all
         self.first_order = Node(None, ()).order
         self.evaluator = Evaluator(self.program)
-        self.watch = Watch(self.refuse) if watched else None
+        self.watch = Watch(self.refuse, stores) if watched else None
         self.joined: set[int] = set()  # the ids of the roots whose views are views inside too
         self._sharing: dict[int, list[Shadow]] = {}  # by the id of their root
         self._overlapping: dict[int, list[Shadow]] = {}

@@ -12,7 +12,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
@@ -174,8 +174,10 @@ class Watch:
     `refuse` is told of anything that a guard cannot cover.
     """
 
-    def __init__(self, refuse: Callable[[str, str], None]) -> None:
-        self.reach = Reach(visit, self._refuse)
+    def __init__(
+        self, refuse: Callable[[str, str], None], stores: Collection[tuple[int, object]]
+    ) -> None:
+        self.reach = Reach(visit, self._refuse, stores)
         self.walks: list[tuple[Node, str]] = []  # where backward passes began, and their lines
         self._report = refuse
         self._line: str | None = None

@@ -192,6 +192,22 @@ def test_hooks_and_new_leaves_made_inside(as_in_eager):
     as_in_eager(scenario)
 
 
+def test_a_hook_or_retain_grads_on_an_argument(as_in_eager):
+    def function(leaf, computed):
+        leaf.stop_gradient = False
+        leaf.register_hook(lambda grad: grad * 2)
+        return leaf * computed
+
+    def scenario(compiled):
+        hooks, retains = compiled(function), compiled(lambda x: x.retain_grads() or x * 3)
+        for _ in range(3):
+            leaf, computed = paddle.rand([2]), tracked(2) * 2
+            (hooks(leaf, computed) + retains(computed)).sum().backward()
+            yield leaf.grad, computed.grad
+
+    as_in_eager(scenario)
+
+
 def test_a_py_layer_keeps_its_own_gradient(as_in_eager):
     class Reversed(paddle.autograd.PyLayer):
         @staticmethod

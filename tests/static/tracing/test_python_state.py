@@ -580,16 +580,6 @@ def kept_activations():
     return function
 
 
-def recurrent_attribute():
-    state = Plain(h=paddle.zeros([3]))
-
-    def function(x):
-        state.h = paddle.tanh(state.h + x)
-        return state.h
-
-    return function
-
-
 def toggled_flag():
     state = Plain(on=True)
 
@@ -643,7 +633,6 @@ def logger():
         numpy_generator,
         incremented_attribute,
         kept_activations,
-        recurrent_attribute,
         toggled_flag,
         array_changed_in_place,
         cached_mutable_object,
