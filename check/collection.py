@@ -23,7 +23,7 @@ def _check(case: Case) -> None:
 def tests_of(
     module: pytest.Module | pytest.Class, name: str, source: Op[Any] | CustomCases
 ) -> Iterator[pytest.Item]:
-    """Yield a test for each case. An op that the module gives to `cases_for` is tested only there."""
+    """Yield a test for each case. An op that is given to `cases_for` is tested only there."""
     if isinstance(source, Op):
         given = [x.entry.name for x in vars(module.obj).values() if isinstance(x, CustomCases)]
         if source.name in given:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twinstep.check import paddle_target, sweep, terminal
-from twinstep.check.findings import Outcome
+from twinstep.check.findings import Outcome, UsageError
 from twinstep.check.page import write_page
 from twinstep.check.summary import by_cause, matrix
 from twinstep.check.user_target import check_target
@@ -33,7 +33,7 @@ def _simplest(found: Sequence[tuple[sweep.Task, Outcome]]) -> dict[sweep.Task, O
 
 def _check_paddle(options: argparse.Namespace) -> list[Outcome]:
     if importlib.util.find_spec("paddle") is None:
-        raise LookupError("Paddle is not installed; `pip install paddlepaddle` provides it")
+        raise UsageError("Paddle is not installed; `pip install paddlepaddle` provides it")
     tasks = paddle_target.paddle_tasks(options.names, options.seed)
     found = terminal.with_progress(paddle_target.sweep_paddle(tasks, options.jobs), len(tasks))
     for task, outcome in _simplest(found).items():
@@ -50,7 +50,10 @@ def _sweep(options: argparse.Namespace) -> list[Outcome]:
         found = terminal.with_progress(sweep.sweep(programs, options.jobs), options.programs)
     else:
         full = options.full or bool(options.names)
-        device = options.device and open_device(options.device)
+        try:
+            device = options.device and open_device(options.device)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
         tasks = sweep.table_tasks(options.names, options.seed, full, device)
         found = terminal.with_progress(sweep.sweep(tasks, options.jobs), len(tasks))
     if options.json or options.html or options.write_tests:
@@ -65,9 +68,9 @@ def _outcomes(options: argparse.Namespace) -> list[Outcome]:
     files = [name for name in options.names if ":" in name]
     on_paddle = options.target == "paddle"
     if files and (files != options.names or on_paddle or options.device):
-        raise LookupError("FILE.py:NAME cannot be combined with ops, --target or --device")
+        raise UsageError("FILE.py:NAME cannot be combined with ops, --target or --device")
     if (not files and (options.input or options.steps)) or (on_paddle and options.device):
-        raise LookupError("--input and --steps need FILE.py:NAME, and --device is for twinstep")
+        raise UsageError("--input and --steps need FILE.py:NAME, and --device is for twinstep")
     if not files:
         return _check_paddle(options) if on_paddle else _sweep(options)
     with contextlib.redirect_stdout(
@@ -106,7 +109,7 @@ def run_checks(options: argparse.Namespace) -> int:
     start = time.monotonic()
     try:
         outcomes = _outcomes(options)
-    except (LookupError, ValueError, TypeError) as error:
+    except UsageError as error:
         print(f"twinstep {options.command}: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -75,7 +75,7 @@ def _split_arguments(fn: Any, arguments: Sequence[Any]) -> tuple[list[Any], dict
 
 @contextlib.contextmanager
 def _python_state_kept(fn: Any) -> Iterator[None]:
-    """Put back a Layer's attributes and the global random generators, so that each call is alike."""
+    """Put back a Layer's attributes and the global random generators after a call."""
     layers = fn.sublayers(include_self=True) if hasattr(fn, "sublayers") else []
     holders = [vars(layer) for layer in layers]
     holders += [x for holder in holders for x in holder.values() if isinstance(x, dict | list)]

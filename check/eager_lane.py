@@ -72,7 +72,7 @@ def undone(seed: int) -> Iterator[Journal]:
 
 
 class EagerRun(NamedTuple):
-    """The results, the upstream gradients used, and the last value of each tensor that was noted."""
+    """The results, the upstream gradients used, and the last value of each noted tensor."""
 
     results: Results
     upstream: Results

@@ -11,6 +11,10 @@ LANES = ("reference", "eager", "static", "composite", "compiled")
 OK, FAILED, SKIPPED, REFUSED = "ok", "failed", "skipped", "refused"
 
 
+class UsageError(ValueError):
+    """The command was asked for something that does not exist or makes no sense."""
+
+
 @dataclass(frozen=True)
 class Culprit:
     """The first op that goes wrong when it is fed the reference's own inputs.

@@ -1,4 +1,4 @@
-"""Some of a Program's instructions with the values that they were fed, as a subject of their own."""
+"""Some of a Program's instructions with the values that they were fed, as a subject."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Recording:
         self.calls = program.instructions[: len(done) + 1]
 
     def fragment(self, calls: Sequence[Instruction], *, fewest_outputs: bool = False) -> Fragment:
-        """Cut out `calls`. They return what the rest of the Program uses, or only their last results."""
+        """Cut out `calls`. They return what the rest uses, or only their last results."""
         made = [var for call in calls for var in call.outputs]
         used = dict.fromkeys(var for call in calls for var in call.inputs)
         inputs = {

@@ -58,7 +58,7 @@ def _broadcasts(x: Sequence[int], y: Sequence[int]) -> bool:
 
 
 class _Writer:
-    """Adds random steps to a pool of tensors of one dtype. A step that does not apply gives None."""
+    """Adds random steps to a pool of tensors. A step that does not apply gives None."""
 
     def __init__(self, rng: random.Random, pool: Sequence[Tensor]) -> None:
         self.rng, self.pool = rng, list(pool)

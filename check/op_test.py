@@ -90,7 +90,7 @@ def _flat(entries: Mapping[str, Any]) -> dict[str, Array]:
 
 def _names(entries: Mapping[str, Any], chosen: str | Collection[str] | None) -> list[str]:
     """Return the arrays that `chosen` names, by their own names or by their entry's."""
-    found = []
+    found: list[str] = []
     for name in [chosen] if isinstance(chosen, str) else chosen or ():
         if name not in entries and name not in _flat(entries):
             raise ValueError(f"{name!r} is not among {list(entries)}")
@@ -102,8 +102,8 @@ class OpTest(unittest.TestCase):
     """Checks `python_api` in every lane.
 
     `setUp` sets `python_api`, `inputs`, `outputs` and, if needed, `attrs`. An entry of `inputs` or
-    `outputs` is an array or a list of (name, array). Outputs that `python_api` does not return, such
-    as dropout's mask, are taken from the op named `op_type`, if the call needs that op.
+    `outputs` is an array or a list of (name, array). Outputs that `python_api` does not return,
+    such as dropout's mask, are taken from the op named `op_type`, if the call needs that op.
     """
 
     op_type = ""
@@ -166,7 +166,7 @@ class OpTest(unittest.TestCase):
         produced: list[str] = []
 
         def function(*tensors: Tensor) -> list[Tensor]:
-            calls = context.mode.calls = []  # type: ignore[attr-defined, var-annotated]
+            calls = context.mode.calls = []  # type: ignore[attr-defined]
             results = list(tensors_in(self._call(dict(zip(arrays, tensors, strict=True)))))
             named = dict(zip(declared, results, strict=False))
             own = [list(tensors_in(result)) for op, result in calls if op.name == self.op_type]
@@ -201,9 +201,7 @@ class OpTest(unittest.TestCase):
         if dtypes.as_dtype(got.dtype).is_half and is_inexact(want):
             got, want = widen(got), widen(want)  # half precision may have a wider reference
         if wrong := type_mismatch(name, got, want) or worst_element(name, got, want, allowed):
-            self.fail(
-                f"{self.op_type or type(self).__name__}: {run.lane} lane ({run.name}): {name}: {wrong.detail}"
-            )
+            self.fail(f"{run.lane} lane ({run.name}): {name}: {wrong.detail}")
 
     def check_output(
         self,

@@ -46,7 +46,7 @@ class OpaqueOp(Op[tuple[Tensor, ...]]):
         if inputs in self._known:
             return self._known[inputs]
         rng = np.random.default_rng(0)
-        trial = [np.array(rng.random(x.shape)).astype(x.dtype.numpy) for x in inputs]  # type: ignore[call-overload]
+        trial = [np.array(rng.random(x.shape)).astype(x.dtype.numpy) for x in inputs]
         return tuple(map(type_of, self._kernel(*trial)))
 
     def _kernel(self, *arrays: Array) -> list[Array]:

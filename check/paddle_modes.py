@@ -30,7 +30,8 @@ def static(
     """Return the outputs, then the gradients, from a Program; with `prim`, a decomposed one."""
     paddle.enable_static()
     paddle.base.core._set_prim_all_enabled(prim)
-    program, feed = paddle.static.Program(), {}
+    program = paddle.static.Program()
+    feed: dict[str, Any] = {}
 
     def data(array: Any) -> Any:
         name = f"x{len(feed)}"

@@ -15,13 +15,14 @@ from twinstep.framework.ir import Instruction, Program
 from twinstep.framework.variable import Var
 
 _OPS_DRAWN = 80
+_OPS_BEFORE = 4  # so that the culprit is in view without scrolling
 
 
 def graph_of(program: Program, is_culprit: Callable[[Instruction], bool]) -> tuple[Node, ...]:
     """Return the Program's data flow; of a long Program, the part around the culprit."""
     calls = program.instructions
     centre = next((at for at, call in enumerate(calls) if is_culprit(call)), 0)
-    start = max(0, min(centre - _OPS_DRAWN // 2, len(calls) - _OPS_DRAWN))
+    start = max(0, centre - _OPS_BEFORE) if len(calls) > _OPS_DRAWN else 0
     nodes: list[Node] = []
     places: dict[Var, int] = {}
     for call in calls[start : start + _OPS_DRAWN]:
@@ -68,7 +69,8 @@ def _template(name: str) -> Any:
 def graph_html(graph: Sequence[Node], text: str) -> str:
     """Return `text` and the picture of a graph, for a notebook."""
     picture = _template("graph.html").module.picture(graph) if graph else ""
-    return f'<pre>{html.escape(text)}</pre><div style="overflow: auto; max-height: 34rem">{picture}</div>'
+    scrolling = f'<div style="overflow: auto; max-height: 34rem">{picture}</div>'
+    return f"<pre>{html.escape(text)}</pre>{scrolling}"
 
 
 def program_html(program: Program) -> str:

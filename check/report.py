@@ -66,7 +66,7 @@ class Report:
 
     @property
     def ops(self) -> list[str]:
-        """The ops that were checked: those of the function, and of its gradients unless shrunken."""
+        """The ops of a shrunken failure, or else of the function and its gradients."""
         function = self.examination.subject.function
         if isinstance(function, Fragment):
             return [call.op.name for call in function.calls]

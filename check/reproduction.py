@@ -55,7 +55,7 @@ def _function(fragment: Fragment) -> str:
     """Return source that defines `function`, after loading the user's ops that it calls."""
     names = {var: f"x{at}" for at, var in enumerate(fragment.inputs)}
     lines = [f"def function({', '.join(names.values())}):"]
-    loads = {}
+    loads: dict[str, None] = {}
     for call in fragment.calls:
         operands = [
             names.get(var) or f"twinstep.to_tensor({literal(var.constant)})" for var in call.inputs
@@ -94,7 +94,7 @@ def test_source(failure: Failure, subject: Subject, original: Any = None) -> str
     listed = textwrap.indent("".join(f"{item},\n" for item in ["function", *arguments]), " " * 8)
     test = f"def test_lanes_agree():\n    assert_consistent(\n{listed}    )\n"
     head = _HEAD
-    for module in ("importlib", "runpy"):
-        if f"{module}." not in definition:
-            head = head.replace(f"import {module}\n", "")
+    for line in _HEAD.splitlines(keepends=True):
+        if line.strip() and line.split()[-1] not in definition + test:
+            head = head.replace(line, "")
     return f"# twinstep found this:\n{comment}\n{head.lstrip()}\n{definition}\n\n\n{test}"

@@ -82,12 +82,13 @@ def _smaller_shapes(fragment: Fragment) -> Iterator[Fragment]:
 
 
 def _simpler_values(fragment: Fragment) -> Iterator[Fragment]:
-    """Yield the fragment with one input made ones, a count, or rounded. Each step is final."""
+    """Yield the fragment with one input plainer than it is: ones, a count, or rounded."""
     for var, array in fragment.inputs.items():
         counting = np.arange(1, array.size + 1).reshape(array.shape)
-        choices = [np.ones(array.shape), counting] if is_inexact(array) else [np.zeros(array.shape)]
+        choices: list[Array] = [np.zeros(array.shape)]
         if is_inexact(array):
-            choices += [np.round(widen(array), digits) for digits in (0, 1, 3)]
+            rounded = [np.round(widen(array), digits) for digits in (0, 1, 3)]
+            choices = [np.ones(array.shape), counting, *rounded]
         for choice in choices:
             simpler = np.array(choice).astype(array.dtype)
             if simpler.tobytes() == array.tobytes():

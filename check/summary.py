@@ -36,7 +36,8 @@ def matrix(outcomes: Sequence[Outcome]) -> tuple[list[str], dict[str, Row]]:
         row.failed |= bool(outcome.failures)
         for lane, status in outcome.lanes.items():
             row.lanes.setdefault(lane, Counter())[status] += 1
-    return list(max((outcome.lanes for outcome in outcomes), key=len, default={})), rows
+    lanes = [list(outcome.lanes) for outcome in outcomes]
+    return max(lanes, key=len, default=[]), rows
 
 
 def _cause(outcome: Outcome) -> tuple[object, ...]:

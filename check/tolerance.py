@@ -129,7 +129,7 @@ class Tolerance:
         }
 
     def _spread(self, run: Widened, ulps: float, throughout: bool) -> Results:
-        """Return how far each result moves when the inputs, or all values, are rounded at random."""
+        """Return how far results move when the inputs, or all values, are rounded at random."""
         rng = np.random.default_rng(0)
         spread = {label: np.zeros(own.shape) for label, own in self.eager.items()}
         centre = None
@@ -162,7 +162,7 @@ class Tolerance:
         return max((LIMITS[dtype][1] for dtype in used & LIMITS.keys()), default=0.0)
 
     def _limit(self, label: str) -> float:
-        """Return the cap as an absolute error. A result may cancel to 0, so its peers set the scale."""
+        """Return the cap as an absolute error. A result may cancel, so its peers set the scale."""
         kind = label.partition(" ")[0]
         peers = [x for name, x in self.exact.items() if name.startswith(kind) and is_inexact(x)]
         return self._cap * max([1.0, *(_largest(widen(x)) for x in peers)])

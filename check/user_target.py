@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -14,9 +15,9 @@ import numpy as np
 import twinstep
 from twinstep.check.cases.custom import CustomCases, cases_for
 from twinstep.check.comparison import compare
-from twinstep.check.findings import Outcome
+from twinstep.check.findings import Outcome, UsageError
 from twinstep.check.report import Report
-from twinstep.framework.dtypes import as_dtype
+from twinstep.framework.dtypes import ALL, as_dtype
 from twinstep.framework.registry import Op
 
 
@@ -26,8 +27,9 @@ def parse_input(text: str, rng: np.random.Generator) -> Any:
     Floats are standard normal, and integers are 0 or 1.
     """
     dtype, _, sizes = text.rpartition(":")
-    shape = [int(size) for size in sizes.replace(",", "x").split("x") if size]
-    kind = as_dtype(dtype or "float32")
+    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes) or dtype not in ("", *(x.name for x in ALL)):
+        raise UsageError(f"--input takes a shape such as 8x4 or int64:8, not {text!r}")
+    shape, kind = list(map(int, re.findall(r"\d+", sizes))), as_dtype(dtype or "float32")
     numbers = rng.normal(size=shape) if kind.differentiable else rng.integers(2, size=shape)
     return np.asarray(numbers).astype(kind.numpy)
 
@@ -35,11 +37,11 @@ def parse_input(text: str, rng: np.random.Generator) -> Any:
 def _load(target: str) -> tuple[dict[str, Any], str]:
     file, _, name = target.rpartition(":")
     if not Path(file).is_file():
-        raise LookupError(f"there is no file {file!r}")
+        raise UsageError(f"there is no file {file!r}")
     sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
     namespace = runpy.run_path(file)
     if name not in namespace:
-        raise LookupError(f"{file} defines no {name!r}")
+        raise UsageError(f"{file} defines no {name!r}")
     return namespace, name
 
 
@@ -77,6 +79,6 @@ def _without_inputs(function: Any, name: str) -> Sequence[Any]:
         inspect.signature(getattr(function, "forward", function)).bind()
     except TypeError:
         hint = "give --input SHAPE for each, or define example_inputs in the file"
-        raise LookupError(f"{name} needs inputs: {hint}") from None
+        raise UsageError(f"{name} needs inputs: {hint}") from None
     made = function()
     return made if isinstance(made, list | tuple) and made and callable(made[0]) else [function]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from typing import Any, Unpack
 
@@ -36,7 +35,7 @@ def _log_softmax(x: Array, axis: int) -> Any:
     return shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
 
 
-for name, variants, reference in [
+_ACTIVATIONS: list[tuple[str, list[dict[str, Any]], Any]] = [
     ("relu", [], lambda x: np.maximum(x, 0)),
     ("relu6", [], lambda x: np.clip(x, 0, 6)),
     ("leaky_relu", [], lambda x: np.where(x < 0, x / 100, x)),
@@ -51,11 +50,13 @@ for name, variants, reference in [
     ("elu celu", [{"alpha": 0.5}], None),
     ("selu hardswish hardsigmoid hardtanh hardshrink softshrink thresholded_relu", [], None),
     ("rrelu", [{}, {"training": False}], None),
-]:
+]
+for name, variants, reference in _ACTIVATIONS:
     functional(name, each_shape(real, *variants), reference=reference, unknown="all")
 
 _ROWS = [call(T(shape), axis) for shape, axis in [*along_axes(), ((3, 130), -1), ((130, 19), 0)]]
 functional("softmax", _ROWS, reference=lambda x, axis: np.exp(_log_softmax(x, axis)), unknown="all")
+define("softmax", _ROWS[:12])
 functional("log_softmax", _ROWS, reference=_log_softmax, unknown="all")
 functional("gumbel_softmax", each_shape(real, {"temperature": 0.5}, shapes=FEW_SHAPES))
 functional("glu", [call(T(resized(x, axis, 4)), axis) for x, axis in along_axes(FEW_SHAPES[1:])])
@@ -88,11 +89,15 @@ functional("feature_alpha_dropout", [call(T((n, 3, 2)), 0.3) for n in (0, 2)])
 functional(
     "scaled_dot_product_attention",
     [
-        call(T((batch, queries, 2, 4)), T((batch, keys, 2, 4)), T((batch, keys, 2, 4)), **options)
-        for (batch, queries, keys), masked in itertools.product(
-            [(2, 3, 3), (1, 1, 5), (0, 2, 2)], range(3)
+        call(
+            T((batch, queries, 2, 4)),
+            T((batch, keys, 2, 4)),
+            T((batch, keys, 2, 4)),
+            mask,
+            is_causal=causal,
         )
-        for options in [[{}, {"is_causal": True}, {"attn_mask": T((1, 1, queries, keys))}][masked]]
+        for batch, queries, keys in ((2, 3, 3), (1, 1, 5), (0, 2, 2))
+        for mask, causal in ((None, False), (None, True), (T((1, 1, queries, keys)), False))
     ],
     without=["offset", "large"],
 )

@@ -84,3 +84,4 @@ define("randperm", [call(n) for n in (0, 1, 37)], without=_ONCE)
 define(
     "tril_indices triu_indices", [call(n, 4, k) for n in (0, 3) for k in (-1, 0, 2)], without=_ONCE
 )
+define("range", [call(0, 4), call(1.0, 0.0, -0.25)], without=_ONCE)

@@ -18,12 +18,12 @@ from twinstep.check.cases.forms import (
     each_shape,
     mask,
 )
-from twinstep.check.cases.values import nonzero, positive, real, unit
+from twinstep.check.cases.values import Domain, nonzero, positive, real, unit
 from twinstep.framework import dtypes
 
 ERF = np.vectorize(math.erf, otypes=[float])
 
-for name, domain, kinds, reference in [
+_UNARY: list[tuple[str, Domain, str, Any]] = [
     ("exp", real, "ifc", np.exp),
     ("expm1", real, "ifc", np.expm1),
     ("log", positive, "ifc", np.log),
@@ -58,11 +58,12 @@ for name, domain, kinds, reference in [
     ("bitwise_not", real, "bi", None),
     ("stanh", real, "f", lambda x: 1.7159 * np.tanh(0.67 * x)),
     ("increment", real, "if", None),
-]:
+]
+for name, domain, kinds, reference in _UNARY:
     forms = [call(T((1,)))] if name == "increment" else each_shape(domain)
     define(name, forms, kinds=kinds, reference=reference, unknown="all")
 
-for name, first, second, kinds, reference in [
+_BINARY: list[tuple[str, Domain, Domain, str, Any]] = [
     ("add", real, real, "ifc", np.add),
     ("subtract", real, real, "ifc", np.subtract),
     ("multiply", real, real, "bifc", np.multiply),
@@ -87,7 +88,8 @@ for name, first, second, kinds, reference in [
     ("bitwise_and", real, real, "bi", None),
     ("bitwise_or", real, real, "bi", None),
     ("bitwise_xor", real, real, "bi", None),
-]:
+]
+for name, first, second, kinds, reference in _BINARY:
     define(name, each_pair(first, second), kinds=kinds, reference=reference, unknown="all")
 
 _BY_ZERO = call(np.array([4, 2]), np.array([2, 0])).raising(ZeroDivisionError)
@@ -199,21 +201,18 @@ define(
     kinds="if",
     function=operator,
 )
+_CHANGES: list[tuple[Any, ...]] = [
+    *((f"{name}_",) for name in ("exp", "sqrt", "tanh", "floor", "reciprocal", "zero", "flatten")),
+    *((f"{name}_", T(())) for name in ("add", "subtract", "multiply")),
+    ("scale_", 3.0),
+    ("fill_", 2.0),
+    ("clip_", 1.5, 2.5),
+    ("unsqueeze_", 0),
+    ("reshape_", [-1]),
+]
 define(
     "in_place",
-    [
-        call(name, T(shape, positive), *others)
-        for shape in ((), (0, 2), (2, 3))
-        for name, *others in [
-            *([f"{unary}_"] for unary in ("exp", "sqrt", "tanh", "floor", "reciprocal", "zero")),
-            *([f"{binary}_", T(shape[1:])] for binary in ("add", "subtract", "multiply")),
-            ["scale_", 3.0],
-            ["fill_", 2.0],
-            ["clip_", 1.5, 2.5],
-            ["unsqueeze_", 0],
-            ["reshape_", [1, *shape]],
-        ]
-    ],
+    [call(name, T(x, positive), *rest) for x in ((), (0, 2), (2, 3)) for name, *rest in _CHANGES],
     function=in_place,
     unknown="none",
 )

@@ -16,7 +16,7 @@ from twinstep.framework.dtypes import Array
 
 @dataclass(frozen=True)
 class T:
-    """A tensor operand. It has the case's dtype unless it names one, and `fixed` has no gradient."""
+    """A tensor operand, by default of the case's dtype. A `fixed` one has no gradient."""
 
     shape: Shape
     domain: Domain = real

@@ -39,7 +39,7 @@ def linalg(names: str, forms: Iterable[Form], **options: Unpack[Options]) -> Non
         "kinds": "fc",
         "without": [*_NO_HALVES, "special", "ties", "large", "offset"],
     }
-    define(" ".join(f"linalg.{name}" for name in names.split()), forms, **(defaults | options))  # type: ignore[arg-type]
+    define(" ".join(f"linalg.{name}" for name in names.split()), forms, **(defaults | options))
 
 
 def of_hermitian(m: Any, name: str, x: Any, **kwargs: Any) -> Any:
@@ -53,11 +53,12 @@ def of_any_phase(m: Any, name: str, x: Any, **kwargs: Any) -> Any:
     return [factor.abs() for factor in getattr(m.linalg, name)(x, **kwargs)]
 
 
-for name, variants in [
+_HERMITIAN: list[tuple[str, list[dict[str, Any]]]] = [
     ("cholesky", [{}, {"upper": True}]),
     ("eigh", [{}, {"UPLO": "U"}]),
     ("eigvalsh", [{}]),
-]:
+]
+for name, variants in _HERMITIAN:
     forms = [call(name, T(shape, definite), **kwargs) for shape in _SQUARE for kwargs in variants]
     linalg(name, forms, function=of_hermitian)
 for name, shapes in [("svd", _ANY), ("qr", _ANY)]:

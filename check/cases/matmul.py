@@ -14,7 +14,7 @@ from twinstep.check.cases.values import Shape
 from twinstep.framework.dtypes import Array
 
 # None stands for a 1-D operand.
-_BATCHES: list[tuple[Shape | None, Shape | None]] = [
+_BATCHES: list[tuple[Shape | None, ...]] = [
     *itertools.product([None, (), (2,)], repeat=2),
     (None, (1, 3)),
     ((3, 1), None),
@@ -37,7 +37,9 @@ def _operand(batch: Shape | None, matrix: Shape, inner: int, transposed: bool) -
 def _products() -> Iterator[Form]:
     """Yield every pairing of batches with every pair of flags, and the other sizes with some."""
     flags = list(itertools.product((False, True), repeat=2))
-    choices = [(batches, _PLAIN, pair) for batches in _BATCHES for pair in flags]
+    choices: list[tuple[Any, ...]] = [
+        (batches, _PLAIN, pair) for batches in _BATCHES for pair in flags
+    ]
     others = itertools.product(_BATCHES[:9], _SIZES)
     choices += [(batches, sizes, flags[at // 2 % 4]) for at, (batches, sizes) in enumerate(others)]
     for (left, right), (rows, inner, columns), (transpose_x, transpose_y) in choices:

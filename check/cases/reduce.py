@@ -24,7 +24,7 @@ def _reduced_sizes(shape: Shape, axis: Any) -> list[int]:
 def reductions(
     *, several: bool = True, of_nothing: bool = True, domain: Domain = real, **kwargs: Any
 ) -> Iterator[Form]:
-    """Yield each shape with each way to name axes. `of_nothing` allows a reduction over no elements."""
+    """Yield each shape with each way to name axes; with `of_nothing`, empty axes too."""
     for shape in SHAPES + _LONG:
         axes: list[Any] = [None, *axes_of(shape)]
         if several:
@@ -48,10 +48,10 @@ def by_numpy(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
 
 
 def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Any:
-    return np.logaddexp.reduce(x, axis, keepdims=keepdims)
+    return np.logaddexp.reduce(x, axis=axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
-for name, kinds, function in [
+_TOTALS: list[tuple[str, str, Any]] = [
     ("sum", "bifc", np.sum),
     ("mean", "ifc", np.mean),
     ("nansum", "f", np.nansum),
@@ -60,7 +60,8 @@ for name, kinds, function in [
     ("all", "bif", np.all),
     ("any", "bif", np.any),
     ("count_nonzero", "bif", np.count_nonzero),
-]:
+]
+for name, kinds, function in _TOTALS:
     define(name, reductions(), kinds=kinds, reference=by_numpy(function), unknown="all")
 
 _SHORT = [

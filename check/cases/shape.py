@@ -29,11 +29,11 @@ _FEW_RANKED = FEW_SHAPES[1:]
 
 
 def moving(
-    names: str, forms: Iterable[Form], reference: Any = None, **options: Unpack[Options]
+    names: str, forms: Iterable[Form], by_numpy: Any = None, /, **options: Unpack[Options]
 ) -> None:
     """Define functions that take any dtype, and for which the size of the values means nothing."""
     defaults: Options = {"kinds": "bifc", "without": ["ties", "large", "offset", "int16"]}
-    define(names, forms, **(defaults | {"reference": reference} | options))  # type: ignore[arg-type]
+    define(names, forms, **(defaults | {"reference": by_numpy} | options))
 
 
 moving("clone assign", each_shape(), np.copy, unknown="all")
@@ -224,4 +224,9 @@ moving(
         call(T((2, 3)), np.array([2, 0, 1]), 1),
     ],
     np.repeat,
+)
+moving(
+    "as_strided",
+    [call(T((12,)), shape, steps) for shape, steps in (([3, 4], [1, 3]), ([4, 3], [2, 1]))],
+    unknown="none",
 )

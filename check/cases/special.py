@@ -9,7 +9,7 @@ import numpy as np
 
 from twinstep.check.cases.case import define
 from twinstep.check.cases.forms import FEW_SHAPES, T, call, each_pair, each_shape
-from twinstep.check.cases.values import nonzero, positive, real, unit
+from twinstep.check.cases.values import Domain, nonzero, positive, real, unit
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -21,7 +21,7 @@ def _scipy(name: str) -> Callable[..., Any]:
     return reference
 
 
-for name, domain, kinds, reference in [
+_UNARY: list[tuple[str, Domain, str, Any]] = [
     ("log2", positive, "ifc", np.log2),
     ("log10", positive, "ifc", np.log10),
     ("tan", unit, "fc", np.tan),
@@ -46,7 +46,8 @@ for name, domain, kinds, reference in [
     ("angle", nonzero, "fc", np.angle),
     ("isreal", real, "ifc", np.isreal),
     ("as_real view_as_real", real, "c", None),
-]:
+]
+for name, domain, kinds, reference in _UNARY:
     define(name, each_shape(domain), kinds=kinds, reference=reference, unknown="all")
 
 _WHOLE = ["float16", "bfloat16"]  # there are no complex halves

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from twinstep.check.cases.case import TABLE, Case, Entry
+from twinstep.check.findings import UsageError
 
 _FAMILIES = "elementwise special reduce search matmul shape index creation linalg"
 _FAMILIES += " activation norm loss window"
@@ -24,7 +25,7 @@ def entries(names: Sequence[str] = ()) -> list[Entry]:
         if not matches:
             close = difflib.get_close_matches(name, [key.rpartition(".")[2] for key in TABLE])
             hint = f"; did you mean {' or '.join(close)}?" if close else ""
-            raise LookupError(f"there are no cases for {name!r}{hint}")
+            raise UsageError(f"there are no cases for {name!r}{hint}")
         found |= matches
     return list((found or TABLE).values())
 

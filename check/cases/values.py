@@ -71,7 +71,7 @@ def definite(rng: np.random.Generator, shape: Shape) -> Array:
 
 def dominant(rng: np.random.Generator, shape: Shape) -> Array:
     """Matrices whose diagonal outweighs the rest, so that each triangle is invertible."""
-    return np.asarray(real(rng, shape) / 4 + np.eye(*shape[-2:]) * (2 + np.arange(shape[-1])))
+    return np.asarray(real(rng, shape) / 4 + np.eye(shape[-1]) * (2 + np.arange(shape[-1])))
 
 
 def draw(domain: Domain, shape: Shape, dtype: DType, style: str, rng: np.random.Generator) -> Array:

@@ -19,7 +19,8 @@ from twinstep.framework.types import CPU
 NOT_OPS = """
 as_tensor asarray broadcast_shape broadcast_shapes finfo from_numpy get_default_dtype get_rng_state
 iinfo is_complex is_floating_point is_integer is_tensor manual_seed seed set_default_dtype
-set_printoptions set_rng_state to_tensor tolist
+set_printoptions set_rng_state to_tensor tolist BoolTensor DoubleTensor FloatTensor IntTensor
+LongTensor
 """
 
 
@@ -30,10 +31,14 @@ def test_every_public_function_has_cases():
         prefix + name: function
         for prefix, module in modules.items()
         for name, function in inspect.getmembers(module, inspect.isfunction)
+        if name in getattr(module, "__all__", [name])
         # An in-place function is the plain one followed by a write, which `in_place` checks.
         if "_" not in (name[0], name[-1]) and prefix + name not in NOT_OPS.split()
     }
-    covered = {public.get(entry.name) for entry in entries()}
+    paths = [
+        entry.name.split(".") for entry in entries() if not entry.function or "." in entry.name
+    ]
+    covered = {functools.reduce(getattr, path, twinstep) for path in paths}
     assert len(public) > 400
     assert [name for name, function in public.items() if function not in covered] == []
 
@@ -131,7 +136,7 @@ OLD_FAULTS = {
         ),
     ),
     "empty matrices lose their batch": (
-        "matrix_rank", "svdvals", "kernel",
+        "matrix_rank", "singular_values", "kernel",
         when(lambda x, **_: not x.size, lambda out, *_, **attrs: out.ravel()),
     ),
 }  # fmt: skip

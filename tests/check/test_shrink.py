@@ -83,7 +83,7 @@ def test_a_fault_in_the_python_code_is_reproduced_through_the_function(faults, t
 
 
 def test_a_fault_that_needs_two_ops_keeps_both(monkeypatch, tmp_path):
-    def miscompiled(program):
+    def miscompiled(*arguments):
         """Drop a `sin` that directly follows an `exp`."""
         powers = []
 
@@ -94,7 +94,7 @@ def test_a_fault_that_needs_two_ops_keeps_both(monkeypatch, tmp_path):
             powers.extend([result] * (op.name == "exp"))
             return result
 
-        return replay(twinstep.prim.decompose(program), rewrite)
+        return replay(twinstep.prim.decompose(*arguments), rewrite)
 
     monkeypatch.setattr(runner, "decompose", miscompiled)
     report = compare(lambda x: (x.sin().cos().exp().sin() + x).tanh(), X, order=0)
