@@ -63,10 +63,10 @@ def _model(paddle, problem):
             trainable=problem.trains and ".running_" not in name,
         )
         parameters[name] = paddle.create_parameter(list(array.shape), "float32", attr=attr)
-    ops = Ops(paddle)
+    ops, loss = Ops(paddle), problem.loss
     trained = [tensor for tensor in parameters.values() if not tensor.stop_gradient]
     optimizer = paddle.optimizer.Adam(LEARNING_RATE, parameters=trained) if trained else None
-    return lambda *inputs: problem.loss(ops, parameters, *inputs), optimizer
+    return lambda *inputs: loss(ops, parameters, *inputs), optimizer
 
 
 def build(paddle, mode, problem):
