@@ -72,8 +72,8 @@ class Block(MarkingBuilder):
             if outer._node is not None:
                 shadow._node = shadow.first_node = Node(None, () if leaf else (None,))
                 shadow._leaf = shadow._node if leaf else Node(None, ())
-                self.sources[shadow.var] = frozenset([id(outer)])
-            self.program.state[id(outer)] = State(outer, shadow.var, shadow)
+                self.sources[shadow.first_var] = frozenset([id(outer)])
+            self.program.state[id(outer)] = State(outer, shadow.first_var, shadow)
         return self.program.state[id(outer)].shadow
 
     def _on_grad(self, tensor: Tensor) -> None:
@@ -98,9 +98,9 @@ class Block(MarkingBuilder):
         """Return a constant, or what the outer mode knows of an outer tensor."""
         own = self.own(tensor)
         if isinstance(own, Shadow) and not own.is_written:
-            self._assumed.add(own.var)
+            self._assumed.add(own.first_var)
             with using(mode=self.outer):
-                return self.outer.read(own.real)
+                return self.outer.read(own.given)
         if self._tracer is not None and own._data.constant is None:
             raise SideEffect
         return super().read(tensor)

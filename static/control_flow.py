@@ -189,7 +189,7 @@ class _Loop:
         self._start = start if self._tracer else _numbers_as_tensors(start)
         self._initial = list(map(context.mode.own, _tensors(self._start)))
         self._types = [x._type for x in self._initial]
-        self._sources = [
+        self._sources: list[frozenset[object]] = [
             frozenset([at] if x._node is not None and context.recording else [])
             for at, x in enumerate(self._initial)
         ]

@@ -124,7 +124,8 @@ class Cache:
 
     def _reuse(self, group: Group, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return the result by a trace that holds, or else why the latest one does not."""
-        why, seen = "", []
+        why = ""
+        seen: list[Bits] = []
         traces = group.traces
         for trace in traces:
             found = trace.guard.facts.change() or trace.guard.find(args, kwargs)

@@ -37,7 +37,7 @@ class Closing:
         self._found, self._places = routes.objects, dict(routes.positions)
         self._held: list[object] = []  # so that no id in `_places` is reused
         self._made: dict[int, Tensor] = {}  # the trace's own tensors, by place
-        self._inputs = {shadow.var: shadow for shadow in tracer.shadows}
+        self._inputs = {shadow.first_var: shadow for shadow in tracer.shadows}
         self._outputs: dict[Var, int] = {}
         self._updates: dict[Var, Var] = {}
         self.replay = Replay([])
@@ -58,7 +58,7 @@ class Closing:
     def place(self, value: Any) -> int:
         """Return the place of a tensor or another object."""
         if type(value) is Shadow:
-            value = value.real
+            value = value.given
         if id(value) in self._places:
             return self._places[id(value)]
         if not self._is_made(value):
@@ -121,13 +121,15 @@ class Closing:
             made = [
                 tracer.own(x) for x in alive.values() if self._is_made(x) and id(x) not in hidden
             ]
-            shadows = [tracer.own(x) for x in tracer.shadows if not tracer.is_joined(x)]
+            shadows = [x for x in tracer.shadows if not tracer.is_joined(x)]
+            for shadow in shadows:
+                tracer.own(shadow)  # one that was detached may be out of date
             moved = [x for x in shadows if x._node is not x.first_node]
             self._plan_tape({x._node: None for x in (*made, *moved) if x._node is not None})
             for tensor in made:
-                self._plan_tensor(tensor, hidden)  # type: ignore[arg-type]
+                self._plan_tensor(tensor, hidden)
             for shadow in shadows:
-                self._plan_changes(shadow, compiled and not tracer.reads)  # type: ignore[arg-type]
+                self._plan_changes(shadow, compiled and not tracer.reads)
         given_grads = [
             (self.place(x), self.place(x._grad)) for x in tracer.shadows if x.grad_changed
         ]
@@ -147,7 +149,7 @@ class Closing:
             outputs = list(reversed(self._outputs))
             replay.routine, operands = self._routines.find(tracer.program, outputs, self._updates)
             for position, var in enumerate(operands):
-                operand = self._inputs[var].real if var.constant is None else var.constant
+                operand: Any = self._inputs[var].given if var.constant is None else var.constant
                 if (place := self._places.get(id(operand), len(self._found))) < len(self._found):
                     replay.passed.append((position, place))
                     operand = None
@@ -157,14 +159,14 @@ class Closing:
         """Plan what happens to a tensor from outside."""
         node = shadow.first_node
         if node is not None and node.sink is not None and node.sink() is shadow:
-            node.sink = weakref.ref(shadow.real)
+            node.sink = weakref.ref(shadow.given)
             self._tracer.refuse("it calls retain_grads on a tensor from outside")
         moved = shadow._node is not node
-        if shadow.is_written and in_place and shadow.real._view is None:
-            self._updates[shadow.var] = shadow._data
+        if shadow.is_written and in_place and shadow.given._view is None:
+            self._updates[shadow.first_var] = shadow._data
         elif shadow.is_written:
             recorded = moved and shadow._node is not vars(shadow).get("_leaf", ...)
-            recorded = recorded and shadow.real._view is not None
+            recorded = recorded and shadow.given._view is not None
             place = self._node_place(shadow._node) if recorded else None
             self.replay.writes.append((self.place(shadow), self._value_place(shadow._data), place))
             moved = moved and not recorded
@@ -228,7 +230,7 @@ class Closing:
         replay = self.replay
         sink = None if node.parents or node.sink is None else node.sink()
         if owner is not None and (
-            self.place(owner) < len(self._found) or not has_fixed_node(owner.real)
+            self.place(owner) < len(self._found) or not has_fixed_node(owner.given)
         ):
             replay.early_nodes.append((self._new_place(node), self.place(owner)))
         elif sink is not None and (self._is_made(sink) or self.place(sink) < len(self._found)):

@@ -19,7 +19,16 @@ from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
 from twinstep.static import layouts
 from twinstep.static.tracing import purity
-from twinstep.static.tracing.facts import CELL, Elements, Field, Items, bits_of, items_of, slots_of
+from twinstep.static.tracing.facts import (
+    CELL,
+    Elements,
+    Field,
+    Items,
+    bits_of,
+    items_of,
+    read,
+    slots_of,
+)
 from twinstep.static.tracing.purity import Trust, trust_in
 from twinstep.static.tracing.reach import (
     CONTAINERS,
@@ -28,6 +37,7 @@ from twinstep.static.tracing.reach import (
     Place,
     Reach,
     Transparent,
+    enclosed,
     is_known_to_api,
 )
 from twinstep.static.tracing.tensor_guards import guard_type
@@ -127,11 +137,13 @@ def _visit_function(reach: Reach, place: Place) -> None:
     if trust is Trust.OPAQUE:
         _require_pure(reach, place)
         return
+    if trust is trust_in(function.__module__) is Trust.API and "<" not in function.__qualname__:
+        return  # its closure only wraps one of twinstep's own functions
     code = function.__code__
     reach.functions.add(id(code))
     for at, name in enumerate(code.co_freevars):
         shown = name if trust is Trust.USER else f"{where}._{name}"
-        reach.when(name, functools.partial(_visit_cell, reach, place, at, shown))
+        reach.when(enclosed(name), functools.partial(_visit_cell, reach, place, at, shown))
     if trust is Trust.USER:
         for name in ("__defaults__", "__kwdefaults__"):
             default = functools.partial(
@@ -197,7 +209,7 @@ def _visit_instance(reach: Reach, place: Place) -> None:
         for name, slot in slots_of(kind):
             offset = layouts.slot_offset(slot)
             field = functools.partial(reach.field, place, slot.__get__, f"{where}.{name}", offset)
-            reach.when(name, field)
+            reach.when_read(name, read(slot.__get__, value), field)
             reach.when(EVERY_NAME, field, by_user=True)
     if kind.__dictoffset__ or issubclass(kind, threading.local):
         _visit_attributes(reach, place)

@@ -40,7 +40,7 @@ class InputSpec:
     def batch(self, batch_size: int | Sequence[int]) -> InputSpec:
         """Put a batch axis in front, in place."""
         (size,) = batch_size if isinstance(batch_size, list | tuple) else (batch_size,)
-        self.shape = InputSpec([size, *self.shape]).shape  # type: ignore[list-item]
+        self.shape = InputSpec([size, *self.shape]).shape
         return self
 
     def unbatch(self) -> InputSpec:

@@ -27,6 +27,16 @@ ENGINE_STATE = frozenset(
 )  # of a tensor; the tracer sees these being used
 
 
+def called(name: str) -> str:
+    """Return how `owner.name(...)` is mentioned: it cannot mean a value that is not callable."""
+    return f"{name}()"
+
+
+def enclosed(name: str) -> str:
+    """Return how a closure's variable is mentioned."""
+    return f"<{name}>"
+
+
 class Transparent:
     """Base of the callables that stand for `function` while something is being traced."""
 
@@ -128,6 +138,14 @@ class Reach:
         else:
             self._waiting[(name,) if by_user else name].append(action)
 
+    def when_read(
+        self, name: str, value: object, action: Callable[[], None], by_user: bool = False
+    ) -> None:
+        """Do `action` once a line may read the attribute `name`, which holds `value`."""
+        self.when(name, action, by_user)
+        if callable(value) or hasattr(type(value), "__get__"):
+            self.when(called(name), action, by_user)
+
     def lasts(self, value: object, where: str) -> None:
         """Reach an object that a fact identifies."""
         if value is ABSENT or id(value) in self._lasting or purity.is_constant(value):
@@ -179,9 +197,9 @@ class Reach:
         """
         fact, before = self.namespace(namespace, prefix)
         fact.mentioned = self._user_names if by_user else self._names
-        for name in before:
+        for name, value in before.items():
             if name not in ENGINE_STATE:
-                self.when(name, functools.partial(self.follow, fact, name), by_user)
+                self.when_read(name, value, functools.partial(self.follow, fact, name), by_user)
         return fact
 
     def passing_attributes(self, place: Place) -> None:
@@ -191,7 +209,7 @@ class Reach:
         for name, value in before.items():
             found = f"{place.variable}.__dict__.get({self.routes.constant(name)}, ABSENT)"
             follow = functools.partial(self.passes, found, value, f"{place.where}.{name}")
-            self.when(name, follow)
+            self.when_read(name, value, follow)
             self.when(EVERY_NAME, follow, by_user=True)
 
     def follow(self, fact: Names, name: str) -> None:
@@ -214,7 +232,9 @@ class Reach:
     def guard(self) -> Guard:
         """Return the guard of all that has been reached."""
         routes = self.routes
-        self._names -= ENGINE_STATE
+        for names in (self._names, self._user_names):  # from here on they tell what may be added
+            names |= {name[:-2] for name in names if isinstance(name, str) and name.endswith("()")}
+            names -= ENGINE_STATE
         for (_, where, variable), had in self._passing_namespaces:
             if EVERY_NAME in self._user_names:
                 found = f"{variable}.__dict__.keys() - {routes.constant(ENGINE_STATE)}"

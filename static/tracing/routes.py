@@ -11,7 +11,7 @@ from typing import Any
 from twinstep.static.tracing.facts import ABSENT, bits_of, items_of, read
 from twinstep.static.tracing.purity import is_constant, same
 
-_HELPERS = {each.__name__: each for each in (bits_of, items_of, read, same)}  # type: ignore[attr-defined]
+_HELPERS = {each.__name__: each for each in (bits_of, items_of, read, same)}
 
 
 @functools.lru_cache(256)

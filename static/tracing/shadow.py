@@ -11,35 +11,35 @@ from twinstep.framework.views import root_of
 
 
 class Shadow(Tensor):
-    """Stands for `real`, a tensor from outside, and looks up its gradient only when asked."""
+    """Stands for `given`, a tensor from outside, and looks up its gradient only when asked."""
 
-    __slots__ = ("first_node", "grad_changed", "on_grad", "real", "var")
-    real: Tensor
-    var: Var
+    __slots__ = ("first_node", "first_var", "given", "grad_changed", "on_grad")
+    given: Tensor
+    first_var: Var
     first_node: Node | None
     grad_changed: bool
     on_grad: Callable[[Tensor], None] | None
 
-    def __init__(self, real: Tensor, var: Var, on_grad: Callable[[Tensor], None]) -> None:
-        self._data, self._type, self._view, self._node = var, var.type, None, real._node
-        self.real, self.var, self.first_node = real, var, real._node
+    def __init__(self, given: Tensor, var: Var, on_grad: Callable[[Tensor], None]) -> None:
+        self._data, self._type, self._view, self._node = var, var.type, None, given._node
+        self.given, self.first_var, self.first_node = given, var, given._node
         self.on_grad, self.grad_changed = on_grad, False
-        if real.dtype.differentiable:
-            self._leaf = real._leaf_node()
+        if given.dtype.differentiable:
+            self._leaf = given._leaf_node()
 
-    @property  # type: ignore[override]
+    @property
     def _grad(self) -> Tensor | Grad | None:
         if self.on_grad is not None:
-            self.on_grad(self.real)
-            self.on_grad, vars(self)["_grad"] = None, self.real._grad
+            self.on_grad(self.given)
+            self.on_grad, vars(self)["_grad"] = None, self.given._grad
         return vars(self)["_grad"]  # type: ignore[no-any-return]
 
     @_grad.setter
     def _grad(self, grad: Tensor | Grad | None) -> None:
-        self.grad_changed = self.on_grad is not None or grad is not self.real._grad
+        self.grad_changed = self.on_grad is not None or grad is not self.given._grad
         self.on_grad, vars(self)["_grad"] = None, grad
 
     @property
     def is_written(self) -> bool:
         """Whether the Program has changed its value."""
-        return root_of(self)._data is not self.var
+        return root_of(self)._data is not self.first_var

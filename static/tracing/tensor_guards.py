@@ -104,15 +104,15 @@ class _Memory(NamedTuple):
 def guard_writes(reach: Reach, shadows: Sequence[Shadow]) -> None:
     """Guard that no passing tensor comes to share memory that the trace writes to."""
     routes = reach.routes
-    passing = {name: x for x in shadows if (name := routes.name_of(x.real))}
-    lasting = [x for x in shadows if not routes.name_of(x.real)]
+    passing = {name: x for x in shadows if (name := routes.name_of(x.given))}
+    lasting = [x for x in shadows if not routes.name_of(x.given)]
     if passing and any(x.is_written for x in shadows):
         memory = _Memory(
-            frozenset(id(root_of(x.real)) for x in lasting),
-            frozenset(id(root_of(x.real)) for x in lasting if x.is_written),
+            frozenset(id(root_of(x.given)) for x in lasting),
+            frozenset(id(root_of(x.given)) for x in lasting if x.is_written),
             [at for at, x in enumerate(passing.values()) if x.is_written],
         )
         apart = f"{routes.constant(memory.is_apart)}({', '.join(passing)})"
-        if not memory.written_positions and all(x.real._view is None for x in lasting):
+        if not memory.written_positions and all(x.given._view is None for x in lasting):
             apart = f"{' is '.join(f'{name}._view' for name in passing)} is None or {apart}"
         routes.require(apart, "an argument shares memory that is written to")

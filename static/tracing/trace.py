@@ -145,7 +145,7 @@ def _guard(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gua
     """Return the guard, if the call left alone all the Python state that it reached."""
     if tracer.watch is None:
         return None
-    reach, used = tracer.watch.reach, [shadow.real for shadow in tracer.shadows]
+    reach, used = tracer.watch.reach, [shadow.given for shadow in tracer.shadows]
     walks, tracer.watch.walks = dict(tracer.watch.walks), []
     computed = {tensor._node for tensor in used if tracking(tensor) == COMPUTED}
     if computed and computed.intersection(recorded_calls(walks, computed.__contains__)[1]):

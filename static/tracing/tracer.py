@@ -115,9 +115,9 @@ class Tracer(Builder):
         shadow = Shadow(tensor, self.add_input(tensor._type)._data, self._use_grad)
         if self.watch is not None:
             self.unwatched(guard_use, self.watch.reach, tensor)
-        self.program.state[id(tensor)] = State(tensor, shadow.var, shadow)
+        self.program.state[id(tensor)] = State(tensor, shadow.first_var, shadow)
         self.shadows.append(shadow)
-        self.evaluator.add_input(shadow.var, tensor)
+        self.evaluator.add_input(shadow.first_var, tensor)
         root = id(root_of(tensor))
         group = self._sharing.setdefault(root, [])
         group.append(shadow)
@@ -142,19 +142,19 @@ class Tracer(Builder):
             value = snapshot(written)
             for shadow in list(group):
                 self._join(shadow)
-            if written.real._view is not None:
+            if written.given._view is not None:
                 with using(recording=value._node is not written.first_node):
                     assign(written, value)
 
     def _join(self, shadow: Shadow) -> None:
-        if self.watch is not None and self.watch.reach.routes.name_of(shadow.real):
+        if self.watch is not None and self.watch.reach.routes.name_of(shadow.given):
             self.refuse("it writes to memory that an argument shares with another tensor")
-        if (view := shadow.real._view) is not None:
+        if (view := shadow.given._view) is not None:
             shadow._view = View(self.own(view.settle()), view.path, view.linked)
 
     def is_joined(self, shadow: Shadow) -> bool:
         """Tell whether `shadow` is a view whose writes have gone to its base's shadow."""
-        return shadow.real._view is not None and id(root_of(shadow.real)) in self.joined
+        return shadow.given._view is not None and id(root_of(shadow.given)) in self.joined
 
     def retyped(self, tensor: Tensor) -> None:
         """Make a tensor from outside the trace's own, since its new shape must show at once.
@@ -165,12 +165,12 @@ class Tracer(Builder):
         if not isinstance(shadow, Shadow) or shadow is tensor:
             return
         self.refuse("it changes the shape or dtype of a tensor from outside in place")
-        shadow.real = heir = wrap(tensor._data, tensor._type, tensor._node)
+        shadow.given = heir = wrap(tensor._data, tensor._type, tensor._node)
         heir._view = tensor._view
         if tensor._era is not None:
             tensor._era.heir, tensor._era = heir, None
         self.program.state[id(heir)] = self.program.state.pop(id(tensor))._replace(handle=heir)
-        self.evaluator.add_input(shadow.var, heir)
+        self.evaluator.add_input(shadow.first_var, heir)
         tensor._data, tensor._node = shadow._data, shadow._node
         tensor._view = View(shadow, (None, ()), True, shadow._data)
         self.handles.append(weakref.ref(tensor))

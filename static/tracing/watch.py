@@ -29,7 +29,7 @@ from twinstep.static.tracing.purity import (
     is_constant,
     trust_in,
 )
-from twinstep.static.tracing.reach import WHOLE_VALUE, Reach
+from twinstep.static.tracing.reach import WHOLE_VALUE, Reach, called, enclosed
 
 T = TypeVar("T")
 
@@ -43,7 +43,8 @@ _MUTATORS = frozenset(
 # Names through which native code reads attributes that no line spells out.
 _IMPLIED = {"vars": "__dict__", "__reduce_ex__": "__dict__", "name": "_name"}
 _IMPLIED |= dict.fromkeys(("repr", "str"), WHOLE_VALUE)
-_BACK_DOORS = frozenset({"__closure__", "__globals__", "__subclasses__", "tofile"})
+_ONLY_BY_LINE = {"__dict__", WHOLE_VALUE}  # trusted code is too general for these to mean much
+_BACK_DOORS = frozenset({"__closure__", "__globals__", "__subclasses__()", "tofile()"})
 _unwatched: dict[int, CodeType] = {}
 
 
@@ -83,8 +84,14 @@ def _lines(code: CodeType) -> dict[int | None, _Line]:
             line.attributes += name.split(".")
         elif opname.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
             line.globals.append(name)
-        elif instruction.opcode in dis.hasname or opname.endswith("_DEREF"):
+        elif opname == "LOAD_METHOD" or (
+            opname == "LOAD_ATTR" and "NULL|self" in instruction.argrepr
+        ):
+            line.attributes.append(called(name))
+        elif instruction.opcode in dis.hasname:
             line.attributes.append(name)
+        elif opname.endswith("_DEREF"):
+            line.attributes.append(enclosed(name))
         elif opname.startswith(("COMPARE_OP", "CONTAINS_OP", "FORMAT_")):
             line.attributes.append(WHOLE_VALUE)
         elif opname == "MATCH_CLASS":
@@ -262,16 +269,15 @@ class Watch:
         if in_standard_library(code) and not self._called_by_user(frame):
             return None
         self._started[id(code)] = code, trust
-        self.reach.mention([id(code), code.co_name], by_user=trust is not Trust.API)
+        self.reach.mention([id(code), called(code.co_name)], by_user=trust is not Trust.API)
         if trust is Trust.USER:
             if id(code) not in self.reach.functions:
                 self._refuse(f"{code.co_qualname} was reached in a way that no guard can follow")
             self.reach.functions.update(id(inner) for inner in code.co_consts)
             self._read(frame, None)
             return self._on_line
-        self.reach.mention(
-            set(code.co_names + code.co_freevars) - {"__dict__"}, by_user=trust is Trust.HELPER
-        )
+        names = {name for line in _lines(code).values() for name in line.attributes}
+        self.reach.mention(names - _ONLY_BY_LINE, by_user=trust is Trust.HELPER)
         if trust is Trust.API:
             self._read_settings(frame)
         return None
@@ -312,7 +318,9 @@ class Watch:
         self._done.add(key)
         self._line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         if line.rebinds or line.mutates:
-            self._writers[self._line] = {*line.attributes, *line.globals}
+            self._writers[self._line] = {
+                name.strip("<>()") for name in (*line.attributes, *line.globals)
+            }
         for name in line.globals:
             self.reach.mention_global(frame, name)
         for name in _BACK_DOORS.intersection(line.attributes):

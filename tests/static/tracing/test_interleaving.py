@@ -18,6 +18,7 @@ class Model(nn.Layer):
     def __init__(self, config):
         super().__init__()
         self.config, self.offset = config, 0.0
+        self.memory = paddle.zeros([2])
         self.first, self.second = nn.Linear(2, 2), nn.Linear(2, 2)
         self.norm, self.dropout = nn.BatchNorm1D(2), nn.Dropout(0.5)
 
@@ -25,6 +26,8 @@ class Model(nn.Layer):
         h = self.dropout(paddle.tanh(self.norm(self.first(x)))) + self.offset
         for shift in self.config.shifts:
             h = h + shift
+        h = h + self.memory
+        self.memory = h.detach().mean(0) * 0.1
         h = self.second(h) * self.config.table.get("scale", 1.0)
         return paddle.cumsum(h if x.sum() > 0 else -h, axis)
 
@@ -63,7 +66,7 @@ class World:
         self.forward, self.step, self.write = functions
 
     def state(self):
-        tensors = list(self.model.state_dict().values())
+        tensors = [*self.model.state_dict().values(), self.model.memory]
         # `.grad` would turn a cleared gradient into a tensor, and so hide that state from tracing.
         return [
             *tensors,

@@ -428,6 +428,19 @@ def patched_method():
 
 
 @case
+def callable_from_a_property():
+    kind = type("Model", (), {"apply": property(lambda self: self.function)})
+    model = kind()
+    return (lambda x: model.apply(x)), lambda k: setattr(model, "function", lambda x: x * k)
+
+
+@case
+def method_hidden_by_an_attribute():
+    model = type("Model", (), {"apply": lambda self, x: x})()
+    return (lambda x: model.apply(x)), lambda k: k > 2 and setattr(model, "apply", lambda x: x * k)
+
+
+@case
 def patched_operator():
     kind = type("Model", (), {})
     model = kind()
@@ -710,6 +723,26 @@ def test_arguments_that_hash_or_compare_alike_are_told_apart(values):
     for value in values * 2:
         assert function(paddle.ones([1]), value)[1] == repr(value)
     assert function.counts.reused == len(values)
+
+
+def test_data_that_shares_its_name_with_a_method_is_not_guarded():
+    class Trainer:
+        def __init__(self):
+            self.model, self.step, self.parameters = nn.Linear(1, 1), 0, []
+            self.optimizer = paddle.optimizer.SGD(0.1, parameters=self.model.parameters())
+
+        @paddle.jit.to_static
+        def update(self):
+            sum(parameter.sum() for parameter in self.model.parameters()).backward()
+            self.optimizer.step()
+            self.optimizer.clear_grad()
+
+    trainer = Trainer()
+    for trainer.step in range(6):
+        trainer.update()
+        trainer.parameters.append(trainer.model.bias.item())
+    assert trainer.parameters == pytest.approx([-0.1 * n for n in range(1, 7)])
+    assert trainer.update.counts.reused == 4
 
 
 def test_an_equal_value_in_a_new_object_needs_no_new_trace():
