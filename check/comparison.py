@@ -187,13 +187,16 @@ def compare(
         differences=finite_differences,
     )
     parameters, trains = _parameters(fn, subject)
-    subject = dataclasses.replace(subject, parameters=parameters)
+    # An optimizer such as Adam magnifies the rounding noise of a zero gradient past any cap.
+    subject = dataclasses.replace(subject, parameters=parameters, stable=not trains)
     subjects = [dataclasses.replace(subject, order=0 if trains else order)]
     if steps:
         if not parameters:
             raise op_error(ValueError, "compare", "steps needs a function that uses parameters")
         step = function if trains else _training_step(subject, optimizer)
-        subjects.append(dataclasses.replace(subject, function=step, steps=steps, expected={}))
+        subjects.append(
+            dataclasses.replace(subject, function=step, steps=steps, expected={}, stable=False)
+        )
     return Report(*subjects, original=fn)
 
 

@@ -18,6 +18,7 @@ from twinstep.framework.passes import prune
 
 _GROUPS = 8  # a model's many parameters share this many directions
 _NUDGES = (1e-3, 1e-2, 1e-1)
+_HUGE = 1e4
 _LINEARITY_TRIALS = 12
 
 Direction = dict[int, Array]  # by the position of the input
@@ -37,6 +38,11 @@ def _inner(first: Array, second: Array) -> Array:
 
 def _norm(terms: Sequence[Array]) -> float:
     return math.sqrt(sum(float(np.square(term).sum()) for term in terms))
+
+
+def _reach(x: Array) -> Array:
+    """Return how far each element moves in a unit step: huge ones more, so that it registers."""
+    return np.where(np.isfinite(x), np.maximum(1, np.abs(x) / _HUGE), 0)
 
 
 class _Point:
@@ -89,9 +95,18 @@ class _Point:
         return (right + left) / 2, rounding, abs(right - left)
 
     def direction(self, labels: Sequence[str], rng: np.random.Generator) -> Direction:
-        """Return a random direction in the inputs that these gradients belong to."""
-        inputs = {self.sources[label]: self.arrays[self.sources[label]] for label in labels}
-        return {at: random_like(x.shape, x.dtype, rng) * np.isfinite(x) for at, x in inputs.items()}
+        """Return a random direction in the inputs that these gradients belong to.
+
+        It leans towards the gradient, so that an error in proportion to it cannot cancel.
+        """
+        direction = {}
+        for label in labels:
+            at, lean = self.sources[label], np.sign(np.nan_to_num(self.grads[label]))
+            x = self.arrays[at]
+            free = random_like(x.shape, x.dtype, rng)
+            leans = (lean != 0) & (rng.random(x.shape) < 0.5)
+            direction[at] = np.where(leans, lean * np.abs(free), free) * _reach(x)
+        return direction
 
     def judge(self, labels: Sequence[str], rng: np.random.Generator) -> tuple[Verdict, str]:
         """Compare these gradients with the differences along one direction."""
@@ -132,7 +147,8 @@ def _nudged(trace: Trace, stage: int, size: float, rng: np.random.Generator) -> 
     arrays = list(map(widen, trace.arrays))
     for at in trace.stages[stage][1].values():
         x = arrays[at]
-        arrays[at] = np.asarray(x + size * rng.random(x.shape) * random_like(x.shape, x.dtype, rng))
+        away_from_0 = np.where(x.real < 0, -1, 1)  # a domain often ends at 0
+        arrays[at] = np.asarray(x + size * rng.random(x.shape) * away_from_0 * _reach(x))
     return arrays
 
 

@@ -36,7 +36,8 @@ class Journal(EagerMode):
 
     def own(self, tensor: Tensor) -> Tensor:
         """Note a leaf, since a backward pass may change its gradient."""
-        if (root := root_of(tensor))._node is not None and root._node.sink is not None:
+        root = root_of(tensor)
+        if root._node is not None and root._node.sink is not None and root._node.sink() is root:
             self.note(root)
         return super().own(tensor)
 

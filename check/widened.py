@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -81,9 +82,12 @@ class Widened:
         attrs = bound_attrs(call, bindings)
         if from_floats := any(map(is_inexact, operands)):  # integers round as they do in eager
             attrs = {name: _wide_attr(value) for name, value in attrs.items()}
-        try:
-            results = call.op.signature(list(map(type_of, operands)), attrs).run(operands)
-        except (TypeError, ValueError):  # a loop's body or a user's op may have fixed dtypes
+        results = None
+        # The body of a loop has fixed dtypes, and a user's op may have.
+        if not any(isinstance(value, Program) or callable(value) for value in attrs.values()):
+            with contextlib.suppress(TypeError, ValueError):
+                results = call.op.signature(list(map(type_of, operands)), attrs).run(operands)
+        if results is None:
             pairs = zip(operands, call.inputs, strict=True)
             narrow = [operand.astype(var.type.dtype.numpy) for operand, var in pairs]
             results = run_instruction(call, narrow, bindings)

@@ -15,6 +15,7 @@ from twinstep.nn import functional as F
 
 X = np.random.default_rng(0).normal(size=(4, 6)).astype("float32")
 KINKS = np.array([[0, 0, 1, 1, -1, 6]] * 2, "float32")
+SCALE = twinstep.to_tensor(0.5, stop_gradient=False)
 
 
 def failed(report):
@@ -55,6 +56,10 @@ def cube(slope, through_numpy=False):
         lambda x: {"picked": x[x > 0], "count": 3, "note": "text"},
         lambda x: x.astype("float16").exp().astype("float64"),
         lambda x: x.scale_(2.0) * x,
+        lambda x: twinstep.static.nn.while_loop(
+            lambda y: y.sum() > 9, lambda y: [y.sin() * 2], [x]
+        ),
+        lambda x: twinstep.grad((x * SCALE).sin(), x, create_graph=True),
         lambda x: nn.Linear(6, 2)(x),
     ],
 )
@@ -174,3 +179,16 @@ def test_bad_options_raise(options):
 
 def test_a_function_without_results_is_not_called_consistent():
     assert "nothing to compare" in str(compare(lambda x: None, X))
+
+
+def test_adam_on_a_gradient_that_is_only_rounding_noise_raises_no_alarm():
+    # Batch norm cancels the bias before it.
+    assert_consistent(
+        model(), X, steps=2, optimizer=lambda given: twinstep.optimizer.Adam(parameters=given)
+    )
+
+
+@pytest.mark.parametrize("size", [1e-7, 1e12])
+def test_a_wrong_gradient_is_caught_at_any_magnitude(size):
+    root = Op("root", lambda x: x, np.sqrt, lambda g, out: g / out)
+    assert failed(compare(root, np.array([size, 3 * size]))) == {"reference": "gradient"}
