@@ -48,13 +48,25 @@ _SIN = {
         2.721416975659785e-15,
     ),
 }
-# log(erfc(x)) / x + 1, for 0 <= x <= 4. Beyond that erf rounds to 1 in float.
-_ERF = (
-    -0.12837917, -0.63661957, -0.102776304, 0.019147823, 0.0001695034, -0.0016756736,
-    0.00063736027, -0.0001188598, 9.387701e-06,
-)
+# log(erfc(x)) / x + 1, from 0 up to where erf rounds to 1.
+_ERF_SATURATES = {"float": 4.0, "double": 6.0}
+_ERF = {
+    "float": (
+        -0.12837917, -0.63661957, -0.102776304, 0.019147823, 0.0001695034, -0.0016756736,
+        0.00063736027, -0.0001188598, 9.387701e-06,
+    ),
+    "double": (
+        -0.12837916709551248, -0.6366197723676179, -0.10277260329970316, 0.019128446955175966,
+        0.00020919532151764234, -0.0016962111682050488, 0.0005901497619688207,
+        -2.5964733543918835e-05, -6.42676211450702e-05, 2.928415755610204e-05,
+        -2.742960343553452e-06, -3.6197517075959926e-06, 2.4746398066194112e-06,
+        -8.824416479315033e-07, 1.8859385617007395e-07, -1.4124224783860815e-08,
+        -6.001087542542721e-09, 2.728223568703672e-09, -6.046866263417623e-10,
+        8.547918076883455e-11, -7.822565604632439e-12, 4.260372434323798e-13,
+        -1.0544108031469353e-14,
+    ),
+}
 # fmt: on
-_ERF_SATURATES = 4.0
 _LARGEST_REDUCED_ANGLE = 2.0**17  # Larger angles go to the C library, which has all of pi.
 
 
@@ -121,10 +133,8 @@ def _tanh(x: Lanes) -> Lanes:
 
 
 def _erf(x: Lanes) -> Lanes:
-    if x.value.element == "double":
-        return _from_c_library("erf", x)
-    size = abs(x).at_most(_ERF_SATURATES)
-    log_erfc = size.polynomial(_ERF).fma(size, -size)
+    size = abs(x).at_most(_ERF_SATURATES[x.value.element])
+    log_erfc = size.polynomial(_ERF[x.value.element]).fma(size, -size)
     return _moderate_expm1(log_erfc).intrinsic("copysign", x)
 
 

@@ -67,6 +67,7 @@ def test_float64_bound(lane_map, name):
     x = np.concatenate(
         [
             rng.uniform(-1, 2, 1500),
+            rng.uniform(2, 7, 500),
             rng.uniform(-746, 710, 500),
             rng.integers(1, 80_000, 200) * (np.pi / 2),
             np.ldexp(rng.uniform(-1, 1, 500), rng.integers(-1074, 1024, 500)),
