@@ -80,6 +80,11 @@ def _search(examination: Examination, failure: Failure) -> Fragment | None:
     run = Run(failure.lane, failure.run)
     with numpy_only():
         recording = _recording(examination, run)
+    if recording.error and failure.kind == "error":
+        # Eager trusts its kernels' shapes, so the op that raised there may only be a victim.
+        failure.culprit = _culprit(recording.calls[-1], _PASSES[run], recording.error)
+        fragment = recording.fragment(recording.calls[-1:])
+        return fragment if fragment.fails_like(failure) else None
     for call in recording.calls:
         fragment = recording.fragment([call])
         if alone := fragment.fails_like(failure):

@@ -83,9 +83,8 @@ class _Point:
             _inner(weight, new - old)
             for weight, new, old in zip(self.weights, outputs, self.centre, strict=True)
         ]
-        sizes = [
-            np.abs(x[np.isfinite(x)]) for x in (*self.centre, *map(moved.__getitem__, direction))
-        ]
+        inputs = [np.minimum(np.abs(moved[at]), _HUGE) for at in direction]
+        sizes = [np.abs(x[np.isfinite(x)]) for x in (*self.centre, *inputs)]
         rounding = 64 * self.epsilon * _norm(sizes) / abs(step)
         return sum(float(change.sum()) for change in changes) / step, rounding
 
@@ -119,13 +118,13 @@ class _Point:
         if math.isfinite(error) and error <= self.step * _norm(terms) + rounding:
             return Verdict.RIGHT, ""
         # A real error is the same at every step size, and far beyond the function's curvature.
-        others = [self.central(direction, self.step * factor)[0] for factor in (4, 1 / 4)]
-        doubt = bend + sum(abs(other - measured) for other in others)
+        others = [self.central(direction, self.step * factor) for factor in (4, 1 / 4)]
+        doubt = min(bend, others[-1][2]) + sum(abs(other - measured) for other, *_ in others)
         if not math.isfinite(error):
             if not all(np.isfinite(x).all() for x in self.arrays):
                 return Verdict.NOT_SMOOTH, ""
             error = 1e-2 * abs(measured) + 100 * (self.step + rounding)
-        if not error > 4 * doubt:
+        if not error > 3 * doubt:
             return Verdict.NOT_SMOOTH, ""
         detail = f"{claimed:.6g} along a random direction, but finite differences give"
         return Verdict.WRONG, f"{detail} {measured:.6g}"

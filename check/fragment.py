@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from twinstep.check.findings import Failure
+from twinstep.check.findings import Failure, error_text
 from twinstep.check.lanes import Examination, Run
 from twinstep.check.subject import Subject, is_inexact
 from twinstep.framework.context import using
@@ -88,8 +87,11 @@ class Recording:
             self.values.update(zip(call.outputs, results, strict=True))
             done.append(call)
 
-        with contextlib.suppress(Exception):  # the instruction that raises is a suspect too
+        self.error = ""
+        try:
             interpret(program, arrays, watch)
+        except Exception as error:  # the instruction that raises is the last of `calls`
+            self.error = error_text(error)
         self.calls = program.instructions[: len(done) + 1]
 
     def fragment(self, calls: Sequence[Instruction], *, fewest_outputs: bool = False) -> Fragment:
