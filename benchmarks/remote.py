@@ -13,6 +13,9 @@ from pathlib import Path
 from twinstep.compiler.native.pool import thread_count
 
 CORES = thread_count()
+# pip compiles the peers' bytecode, so an editable twinstep must be allowed to keep its own.
+_UNSET = ("OPENBLAS_", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
 _SETTLE_SECONDS = 0.02  # Lets the last runner's threads stop spinning.
 
 
@@ -24,13 +27,12 @@ class Remote(contextlib.AbstractContextManager):
     """A process of worker.py with `threads` threads, and these extra environment variables."""
 
     def __init__(self, threads=CORES, **variables):
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         # NPROC sizes XLA's pool.
         counts = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "NPROC", "TWINSTEP_NUM_THREADS")
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (closed in __exit__)
         self._process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("worker.py")],
-            env=environment | dict.fromkeys(counts, str(threads)) | variables,
+            env=ENVIRONMENT | dict.fromkeys(counts, str(threads)) | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import report
-from remote import CORES, Remote, alternate
+from remote import CORES, ENVIRONMENT, Remote, alternate
 from report import duration, megabytes
 from workloads import WORKLOADS
 
@@ -63,7 +63,7 @@ def importing(options):
 
     def seconds(module):
         code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
-        return float(subprocess.check_output([sys.executable, "-P", "-c", code]))
+        return float(subprocess.check_output([sys.executable, "-P", "-c", code], env=ENVIRONMENT))
 
     samples = [(seconds("twinstep"), seconds("numpy")) for _ in range(3 * options.rounds)]
     _row("import", *map(statistics.median, zip(*samples, strict=True)), "2", other_name="numpy")
