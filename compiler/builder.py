@@ -163,6 +163,9 @@ class GraphBuilder:
 
     def scatter(self, op: str, view: View, index: View, updates: View, axis: int) -> View:
         """A copy of `view` with `updates` stored ("copy") or added ("add") at `index`."""
+        key = ("scatter", op, view, index, updates, axis)
+        if key in self._known:
+            return View.dense(self._known[key], view.shape)
         base = self.copy(view)
         rows, spread = _indexed(base, index, axis)
         operands = (updates.broadcast(rows.shape).access(), spread.access())
@@ -170,7 +173,7 @@ class GraphBuilder:
         node.span = Span(index.size, math.prod(view.shape[axis + 1 :]))
         node.target, node.detail = rows.access(), base.strides[axis]
         node.after, node.home = (base.node,), base.node.storage
-        return base._replace(node=self.add(node))
+        return base._replace(node=self.add(node, key))
 
     def opaque(
         self, kind: Kind, op: str, views: Sequence[View], result: Any, attrs: dict[str, Any]

@@ -26,6 +26,7 @@ _FOLDS = {
     "reduce_sum": "add", "reduce_prod": "multiply", "reduce_max": "maximum", "reduce_min": "minimum"
 }  # fmt: skip
 _INDEXED = frozenset({"take", "scatter_add", "scatter_set"})
+_SPARSE = 4
 
 
 def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
@@ -103,6 +104,8 @@ class _Translator:
     def view(self, var: Var) -> View:
         """The view that holds a variable."""
         value = self.values.get(var)
+        if not var.type.size:
+            return self.builder.full(shape_of(var.type), 0, var.type.dtype)
         if value is None:
             assert var.constant is not None
             value = self.values[var] = self.builder.constant(var.constant, var.type.dtype)
@@ -244,7 +247,21 @@ class _Translator:
 
     def _scatter(self, op: str, view: View, index: View, updates: View, axis: int) -> View:
         index = self._checked(index, view.shape[axis], True)
-        return self.builder.scatter(op, view, index, updates, axis) if index.size else view
+        if not index.size:
+            return view
+        builder, rows = self.builder, view.shape[axis]
+        width = math.prod(view.shape[axis + 1 :])
+        fills_vectors = width % 8 == 0 or width >= 128
+        if not (view.node.is_scalar_constant and rows >= _SPARSE * index.size and fills_vectors):
+            return builder.scatter(op, view, index, updates, axis)
+        # An embedding's gradient. It is a take from the few rows that change, after one row that
+        # stands for all the others, so it fuses with the optimizer and is never stored.
+        numbers = builder.iota(index.size + 1).window([1], [1], [index.size])
+        none = builder.full((rows,), 0, int64)
+        slots = builder.scatter("copy", none, index, builder.reshape(numbers, index.shape), 0)
+        few = view.replace_axes(axis, axis + 1, (index.size + 1,))
+        changed = builder.scatter(op, few, builder.take(slots, index, 0), updates, axis)
+        return builder.take(changed, slots, axis)
 
     def _op_scatter_add(self, _: Shape, x: View, index: View, updates: View, *, axis: int) -> View:
         total = self._scatter("add", self._widen(x), index, self._widen(updates), axis)

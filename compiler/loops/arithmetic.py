@@ -90,14 +90,22 @@ def _resize(f: Function, value: Value, element: str, signed: bool) -> Value:
     return f.convert("trunc" if want < have else "sext" if signed else "zext", value, element)
 
 
+def _truncate(f: Function, value: Value, element: str) -> Value:
+    """Toward zero, saturating at int64. Only the conversion to int32 is a vector instruction."""
+    usual = _resize(f, f.convert("fptosi", value, "i32"), element, True)
+    is_unusual = f.compare("uge", f.intrinsic("fabs", value), 2.0**31)
+    with f.when(_any(f, is_unusual), [usual]) as whole:
+        whole[0] = _resize(f, f.call(value.like("i64"), "llvm.fptosi.sat", value), element, True)
+    return whole[0]
+
+
 def _cast(f: Function, value: Value, source: DType, result: DType) -> Value:
     element = register_element(result)
     if result is bool_:
         return f.compare("!=", value, 0)
     if result.kind != "f":
         if value.is_float:
-            whole = f.call(value.like("i64"), "llvm.fptosi.sat", value)
-            return _resize(f, whole, element, True)
+            return _truncate(f, value, element)
         return _resize(f, value, element, _is_signed(source))
     if source is bool_:
         return f.select(value, constant(value.like(element), 1), 0)
@@ -193,12 +201,12 @@ def _pow(f: Function, dtype: DType, base: Value, exponent: Value) -> Value:
     return f.select(f.binary("and", f.compare("<", exponent, 0), is_fraction), 0, loop.carried[0])
 
 
-def _fail_if(f: Function, wrong: Value) -> None:
-    f.return_if(wrong if wrong.lanes == 1 else f.call("i1", "llvm.vector.reduce.or", wrong))
+def _any(f: Function, flags: Value) -> Value:
+    return flags if flags.lanes == 1 else f.call("i1", "llvm.vector.reduce.or", flags)
 
 
 def _check_index(f: Function, _: DType, index: Value, size: Value) -> Value:
-    _fail_if(f, f.compare("uge", index, size))
+    f.return_if(_any(f, f.compare("uge", index, size)))
     return index
 
 
@@ -208,7 +216,7 @@ def _wrap_index(f: Function, dtype: DType, index: Value, size: Value) -> Value:
 
 
 def _check_divisor(f: Function, _: DType, divisor: Value) -> Value:
-    _fail_if(f, f.compare("==", divisor, 0))
+    f.return_if(_any(f, f.compare("==", divisor, 0)))
     return divisor
 
 

@@ -243,11 +243,12 @@ class _StageEmitter:
             addresses = [f.offset(a, element, n) for a, n in zip(addresses, jumps, strict=True)]
         return _Lanes(addresses, lanes)
 
-    def _load(self, statement: Statement, where: _Lanes) -> Value:
+    def _load(self, statement: Statement, where: _Lanes, volatile: bool = False) -> Value:
         f, element = self._f, storage_element(statement.dtype)
         value = Value(vector(element, where.lanes), "poison")
         if len(where.addresses) == 1:
-            value = f.load(value.type, where.addresses[0])
+            load = "load volatile" if volatile else "load"
+            value = f.emit(value.type, f"{load} {value.type}, {where.addresses[0]}, align 1")
         else:
             for lane, address in enumerate(where.addresses):
                 value = f.insert(value, f.load(element, address), lane)
@@ -271,7 +272,8 @@ class _StageEmitter:
             before = where._replace(addresses=[f.offset(a, element, back) for a in where.addresses])
             value = f.select(is_first, value, f.add(self._load(statement, before), value))
         elif op in ("fold", "increase") or (op == "update" and self._fresh):
-            old = self._load(statement, where)
+            # Volatile, or LLVM makes the blend a masked store, which is slow on many processors.
+            old = self._load(statement, where, volatile=bool(self._fresh))
             if isinstance(detail, Fold):
                 value = self._fold_in(statement, detail, old, value, detail.axes)
             elif op == "increase":

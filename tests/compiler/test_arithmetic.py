@@ -42,8 +42,25 @@ def run(function, *arrays):
 
 def edges(dtype):
     if dtype.kind == "f":
-        numbers = [0.0, -0.0, 1, -1, 0.1, 2.5, -3.5, 7, 300, -6e4, 1e-7, np.inf, -np.inf, np.nan]
-        return np.array(numbers).astype(dtype.numpy)
+        numbers = [
+            0.0,
+            -0.0,
+            1,
+            -1,
+            0.1,
+            2.5,
+            -3.5,
+            7,
+            300,
+            -6e4,
+            1e-7,
+            3e9,
+            np.inf,
+            -np.inf,
+            np.nan,
+        ]
+        with np.errstate(over="ignore"):
+            return np.array(numbers).astype(dtype.numpy)
     if dtype.kind == "b":
         return np.array([False, True, True])
     info = np.iinfo(dtype.numpy)

@@ -1,6 +1,7 @@
 """Seeded random Programs of primitives, compiled, against the op-by-op NumPy kernels."""
 
 import contextlib
+import dataclasses
 import math
 import os
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import twinstep  # noqa: F401
+from twinstep.compiler.native.target import host
 from twinstep.compiler.options import numpy_only, stressed
 from twinstep.compiler.runner import Runner
 from twinstep.framework.builder import Builder
@@ -27,22 +29,26 @@ class RandomProgram:
 
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
-        self.dtype = as_dtype(self.pick(["float32"] * 4 + ["float64", "int32", "int64", "uint8"]))
+        self.dtype = as_dtype(
+            self.pick(["float32"] * 4 + ["float64", "int32", "int64", "uint8", "int8", "float16"])
+        )
         self.builder, self.arrays, self.pool = Builder(), [], []
         shape = [self.pick([*SIZES, 0] if seed % 8 == 0 else SIZES) for _ in range(rng.integers(5))]
-        while math.prod(shape) > 20000:
+        if shape and seed % 5 == 0:
+            shape[rng.integers(len(shape))] = self.pick([300, 1031, 4100])
+        while math.prod(shape) > 90000:
             shape[rng.integers(len(shape))] = 2
         moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
         moves += [self.move_binary] * 4 + [self.move_normalise, self.move_reduce]
         with using(mode=self.builder, recording=False):
             self.pool.append(self.input(shape))
-            for _ in range(rng.integers(2, 16)):
+            for _ in range(rng.integers(2, 24)):
                 x = self.pick(self.pool[-3:] if rng.random() < 0.8 else self.pool)
                 result = self.pick(moves)(x)
                 if result is not None and result._type.size <= 100000:
                     self.pool.append(result)
         self.program = self.builder.program
-        chosen = [self.pool[-1], *(self.pick(self.pool) for _ in range(rng.integers(4)))]
+        chosen = [self.pool[-1], *(self.pick(self.pool) for _ in range(rng.integers(6)))]
         self.program.outputs = [x._data for x in chosen]
         self.overwrite = {}
         for at, out in enumerate(self.program.outputs):
@@ -161,6 +167,8 @@ class RandomProgram:
             zeros = OPS["broadcast_to"](self.scalar(0), shape=shape)
             piece = OPS["add"](x, self.scalar(slot))
             padded = OPS["update_slice"](zeros, piece, starts=starts, steps=steps)
+            if total is not None and self.rng.random() < 0.2:
+                total = OPS["neg"](total)
             total = padded if total is None else OPS["add"](total, padded)
         return total
 
@@ -183,6 +191,8 @@ class RandomProgram:
             index = self.index(x.shape[axis])
             updates = self.input([*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
             op = OPS[self.pick(["scatter_add", "scatter_set"])]
+            if self.rng.random() < 0.5:
+                x = OPS["broadcast_to"](self.scalar(self.pick([0, 2])), shape=tuple(x.shape))
             return op(x, index, OPS["neg"](updates), axis=axis)
 
     def move_dot(self, x):
@@ -192,8 +202,11 @@ class RandomProgram:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_program_equals_interpreted(seed):
+def test_compiled_program_equals_interpreted(seed, monkeypatch):
     case = RandomProgram(seed)
+    if seed % 3:  # This processor runs other processors' vector widths too, only slower.
+        target = dataclasses.replace(host(), vector_bytes=16 if seed % 3 == 1 else 64)
+        monkeypatch.setattr("twinstep.compiler.plan.host", lambda: target)
     with numpy_only():
         expected = interpret(case.program, case.arrays)
     for thresholds in (contextlib.nullcontext(), stressed()):

@@ -16,6 +16,7 @@ from twinstep.compiler.native.target import NAMED_TARGETS, host
 from twinstep.compiler.options import numpy_only, stressed
 from twinstep.compiler.runner import Runner
 from twinstep.framework.builder import trace
+from twinstep.framework.dtypes import as_dtype
 from twinstep.framework.registry import OPS, Op
 from twinstep.framework.types import type_of
 from twinstep.nn import functional
@@ -140,6 +141,14 @@ def test_library_ops_run_between_native_segments_and_before_the_commit():
     np.testing.assert_array_equal(x, normal(9) * 100)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "complex64", "bool"])
+def test_library_ops_take_views_of_any_dtype(dtype):
+    reverse = Op("reverse", lambda x: x, lambda x: x[::-1], moves=True)
+    x = normal(4, 6).astype(as_dtype(dtype).numpy)
+    results = run(lambda x: [reverse(x.T[::-2]), reverse(x[:0]), reverse(twinstep.arange(3))], x)
+    assert [r.tolist() for r in results] == [x.T[::-2][::-1].tolist(), [], [2, 1, 0]]
+
+
 def test_effects_keep_their_order():
     calls = []
 
@@ -255,6 +264,19 @@ def test_the_gradient_of_many_slices_takes_linear_memory():
     arrays = np.zeros(()), normal(8, 50, 16)
     assert plan(squares, *arrays).arena_bytes < 3 * arrays[1].nbytes
     np.testing.assert_array_equal(run(squares, *arrays)[1], 2 * arrays[1])
+
+
+def test_an_embeddings_gradient_is_not_stored():
+    def step(ids, table):
+        return table - with_gradients(lambda i, t: (t[i] * t[i]).sum())(ids, table)[1]
+
+    ids, table = np.array([[7, 4999, 7], [0, -1, 7]]), np.round(normal(5000, 16) * 8)
+    counts = np.bincount(ids.ravel() % 5000)[:, None]
+    expected = table - 2 * counts * table
+    update = plan(step, ids, table, overwrite={0: 1})
+    update.run([ids, table])
+    assert update.arena_bytes < table.nbytes / 4
+    np.testing.assert_array_equal(table, expected)
 
 
 @pytest.fixture
