@@ -1,6 +1,6 @@
 """The elementwise primitives as LLVM IR, on scalars or vectors.
 
-In registers a bool is an i1 and a half is a float that has been rounded to the half's precision.
+In registers a bool is an i1, and a half is its bits: each op widens it and rounds the result.
 """
 
 import math
@@ -17,7 +17,6 @@ _PREDICATES = {
     "equal": ("==", "=="), "not_equal": ("!=", "!="),
     "less_than": ("<", "ult"), "less_equal": ("<=", "ule"),
 }  # fmt: skip
-_EXACT = frozenset({"copy", "where", "neg", "abs", "sign", "maximum", "minimum", "cast"})
 
 
 def storage_element(dtype: DType) -> str:
@@ -29,21 +28,17 @@ def storage_element(dtype: DType) -> str:
 
 def register_element(dtype: DType) -> str:
     """The LLVM type of an element in a register."""
-    return "i1" if dtype is bool_ else "float" if dtype.is_half else storage_element(dtype)
+    return "i1" if dtype is bool_ else storage_element(dtype)
 
 
 def from_storage(f: Function, value: Value, dtype: DType) -> Value:
     """A loaded value as it is held in a register."""
-    if dtype is bool_:
-        return f.compare("!=", value, 0)
-    return halves.widen(f, value, dtype.name) if dtype.is_half else value
+    return f.compare("!=", value, 0) if dtype is bool_ else value
 
 
 def to_storage(f: Function, value: Value, dtype: DType) -> Value:
     """A register's value as it is stored."""
-    if dtype is bool_:
-        return f.convert("zext", value, "i8")
-    return halves.narrow(f, value, dtype.name) if dtype.is_half else value
+    return f.convert("zext", value, "i8") if dtype is bool_ else value
 
 
 def identity(op: str, dtype: DType) -> float:
@@ -60,9 +55,13 @@ def identity(op: str, dtype: DType) -> float:
 
 def compute(f: Function, op: str, source: DType, result: DType, args: Sequence[Value]) -> Value:
     """Apply `op` to operands of dtype `source`. A failed check returns from the kernel."""
+    if op in ("copy", "where"):
+        return f.select(*args) if op == "where" else args[0]
+    if source.is_half:
+        args = [halves.widen(f, bits, source.name) for bits in args]
     if op == "cast":
-        return _cast(f, args[0], source, result)
-    if op in _OPS:
+        value = _cast(f, args[0], source, result)
+    elif op in _OPS:
         value = _OPS[op](f, source, *args)
     elif op in _PREDICATES:
         value = f.compare(_PREDICATES[op][not _is_signed(source)], *args)
@@ -72,15 +71,11 @@ def compute(f: Function, op: str, source: DType, result: DType, args: Sequence[V
         value = f.intrinsic(_INTRINSICS[op], *args)
     else:
         value = FUNCTIONS[op](f, *args)
-    return _round(f, value, result) if result.is_half and op not in _EXACT else value
+    return halves.narrow(f, value, result.name) if result.is_half else value
 
 
 def _is_signed(dtype: DType) -> bool:
     return dtype.numpy.kind not in "bu"
-
-
-def _round(f: Function, value: Value, dtype: DType) -> Value:
-    return halves.widen(f, halves.narrow(f, value, dtype.name), dtype.name)
 
 
 def _resize(f: Function, value: Value, element: str, signed: bool) -> Value:
@@ -100,7 +95,7 @@ def _truncate(f: Function, value: Value, element: str) -> Value:
 
 
 def _cast(f: Function, value: Value, source: DType, result: DType) -> Value:
-    element = register_element(result)
+    element = "float" if result.is_half else register_element(result)
     if result is bool_:
         return f.compare("!=", value, 0)
     if result.kind != "f":
@@ -111,9 +106,7 @@ def _cast(f: Function, value: Value, source: DType, result: DType) -> Value:
         return f.select(value, constant(value.like(element), 1), 0)
     if not value.is_float:
         value = f.convert("sitofp" if _is_signed(source) else "uitofp", value, element)
-    if result.is_half:
-        return _round(f, value, result)
-    if value.element == element:
+    if result.is_half or value.element == element:  # A double is rounded to a half only once.
         return value
     return f.convert("fpext" if element == "double" else "fptrunc", value, element)
 
@@ -221,8 +214,6 @@ def _check_divisor(f: Function, _: DType, divisor: Value) -> Value:
 
 
 _OPS: dict[str, Callable[..., Value]] = {
-    "copy": lambda f, _, x: x,
-    "where": lambda f, _, condition, x, y: f.select(condition, x, y),
     "add": lambda f, dtype, a, b: f.binary("or", a, b) if dtype is bool_ else f.add(a, b),
     "subtract": lambda f, _, a, b: f.sub(a, b),
     "multiply": lambda f, _, a, b: f.mul(a, b),

@@ -47,7 +47,13 @@ def literal(node: Node, user: Node) -> int | None:
     number = node.detail[0]
     if node.dtype.kind != "f" and user.op in ("floor_divide", "remainder"):
         return int(number) or None
-    return 0 if not any(node.detail.tobytes()) else 1 if number == 1 else None
+    return (
+        0
+        if not any(node.detail.tobytes())
+        else 1
+        if number == 1 and not node.dtype.is_half
+        else None
+    )
 
 
 class Lowering:

@@ -117,6 +117,12 @@ def test_rewrites_keep_nan_and_the_sign_of_zero():
     assert list(map(repr, results)) == list(map(repr, expected))
 
 
+def test_bools_scattered_together_stay_true():
+    arrays = np.array([True, False, False]), np.array([0, 1, 1]), np.ones(3, bool)
+    (result,) = run(lambda *xs: OPS["scatter_add"](*xs, axis=0), *arrays)
+    assert result.tolist() == [True, True, False]
+
+
 def test_halves_round_after_each_op():
     x = np.array([2048, 1], np.float16)
     assert run(lambda x: x + 1 + 1, x)[0].tolist() == [2048, 3]
