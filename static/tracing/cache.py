@@ -26,6 +26,7 @@ SIGNATURES_KEPT = 256
 TRACES_KEPT = 32  # for each signature
 EVENTS_KEPT = 40
 _PATIENCE = 8  # calls in a row that found no trace, before watching them stops being worth it
+_WATCH_EVERY = 32  # calls after that, in case the function has settled
 _MOST_NEW_NUMBERS = 3  # calls in a row that read a floating-point value not seen before
 _MOST_NEW_PROGRAMS = 16  # calls in a row that each needed compiling
 _FIRST_PAUSE = 64  # eager calls before tracing is tried again; it doubles each time
@@ -166,7 +167,7 @@ class Cache:
             self.counts.eager += 1
             return function(*args, **kwargs)
         group.misses += 1
-        watched = group.misses <= _PATIENCE or group.misses.bit_count() == 1
+        watched = group.misses <= _PATIENCE or group.misses % _WATCH_EVERY == 0
         compiled = self.routines.compiled
         traced = trace_call(function, args, kwargs, self.routines, self._effects, watched)
         self.counts.traced += 1

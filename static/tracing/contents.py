@@ -65,6 +65,13 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 
 def visit(reach: Reach, place: Place) -> None:
     """Reach what an object holds, or refuse it if no guard can see its state."""
+    try:
+        _visit(reach, place)
+    except Exception as error:  # a proxy's own `__getattribute__` may raise anything
+        reach.refuse(f"{place.where} cannot be inspected ({error!r})")
+
+
+def _visit(reach: Reach, place: Place) -> None:
     value, where, variable = place
     kind = type(value)
     if wrapper := next((base for base in kind.__mro__ if base in _WRAPPED), None):
@@ -176,8 +183,8 @@ def _visit_class(reach: Reach, place: Place) -> None:
             if name.startswith("__") and issubclass(type(member), _METHODS):
                 reach.follow(fact, name)
     for base in (*kind.__bases__, type(kind)):
-        if not purity.is_native(base):
-            reach.lasts(base, base.__name__)
+        if purity.hides_state(base) or not purity.is_native(base):
+            reach.lasts(base, base.__qualname__)
 
 
 def _visit_array(reach: Reach, place: Place) -> None:

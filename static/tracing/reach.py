@@ -247,11 +247,11 @@ class Reach:
                 f"{where} changed its attributes",
             )
         # `x is y` can tell what no other check does.
-        if ids := [
-            f"id(v{at})" for key, at in routes.positions.items() if key not in self._lasting
-        ]:
+        loose = [f"v{at}" for key, at in routes.positions.items() if key not in self._lasting]
+        if loose:
             lasting = routes.constant(frozenset(self._lasting))
-            apart = f"len({{{', '.join(ids)}}} - {lasting}) == {len(ids)}"
+            ids = ", ".join(f"id({name})" for name in loose)
+            apart = f"len({{{ids}}} - {lasting}) == {len(loose)}"
             routes.require(apart, "an argument is passed twice, or is also reached another way")
         return Guard(Facts(self.facts, (self._names, self._user_names)), routes)
 

@@ -77,7 +77,7 @@ def trace_call(
     have changed in Python's state is put back.
     """
     tracer, before = Tracer(watched, effects.stores), settings()
-    closing = None
+    closing, surroundings = None, dict(vars(context))
     undo = [] if watched else [fact.undo(as_noted=False) for fact in effects.changed]
     held = [(store, old) for store in effects.stores.values() if (old := store.get()) is not ABSENT]
     try:
@@ -87,6 +87,8 @@ def trace_call(
                     result = function(*args, **kwargs)
                 else:
                     result = tracer.watch.call(function, args, kwargs)
+                if context.mode is not tracer:
+                    tracer.refuse("it switches between static and eager mode")
         except Exception:
             # What came before the error has happened, as it would have in eager mode.
             closing = Closing(tracer, routines)
@@ -108,7 +110,10 @@ def trace_call(
         if guard is not None and maker is not None and not tracer.obstacles:
             trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
         return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay)
-    except BaseException:
+    except BaseException as error:
+        if not isinstance(error, Exception):  # it may have come in the middle of a `using`
+            vars(context).clear()
+            vars(context).update(surroundings)
         if closing is None or not closing.is_finished:
             for restore in filter(
                 None, undo or [fact.undo(as_noted=True) for fact in _changed(tracer)]

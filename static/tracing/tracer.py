@@ -99,10 +99,7 @@ class Tracer(Builder):
         """Return `tensor` if the trace made it, and otherwise its shadow."""
         if self._overlapping and self.program.writes:
             self._join_written()
-        own = super().own(tensor)
-        if not weakref.getweakrefcount(own):  # made without `wrap`, as `Tensor(...)` is
-            self.handles.append(weakref.ref(own))
-        return own
+        return super().own(tensor)
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
         if (state := self.program.state.get(id(tensor))) is not None:

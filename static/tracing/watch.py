@@ -29,7 +29,7 @@ from twinstep.static.tracing.purity import (
     is_constant,
     trust_in,
 )
-from twinstep.static.tracing.reach import WHOLE_VALUE, Reach, called, enclosed
+from twinstep.static.tracing.reach import EVERY_NAME, WHOLE_VALUE, Reach, called, enclosed
 
 T = TypeVar("T")
 
@@ -41,9 +41,13 @@ _MUTATORS = frozenset(
     pop popitem popleft put remove reverse setattr setdefault sort update""".split()  # noqa: SIM905
 )
 # Names through which native code reads attributes that no line spells out.
-_IMPLIED = {"vars": "__dict__", "__reduce_ex__": "__dict__", "name": "_name"}
-_IMPLIED |= dict.fromkeys(("repr", "str"), WHOLE_VALUE)
-_ONLY_BY_LINE = {"__dict__", WHOLE_VALUE}  # trusted code is too general for these to mean much
+_IMPLIED = {
+    **dict.fromkeys(("vars", "__getstate__", "__reduce__", "__reduce_ex__"), EVERY_NAME),
+    **dict.fromkeys(("repr", "str"), WHOLE_VALUE),
+    "name": "_name",
+}
+_BY_TEXT = ("format", "format_map", "__getattribute__", "__setattr__")  # as in "{0.rate}"
+_ONLY_BY_LINE = {EVERY_NAME, WHOLE_VALUE}  # trusted code is too general for these to mean much
 _BACK_DOORS = frozenset({"__closure__", "__globals__", "__subclasses__()", "tofile()"})
 _unwatched: dict[int, CodeType] = {}
 
@@ -95,15 +99,15 @@ def _lines(code: CodeType) -> dict[int | None, _Line]:
         elif opname.startswith(("COMPARE_OP", "CONTAINS_OP", "FORMAT_")):
             line.attributes.append(WHOLE_VALUE)
         elif opname == "MATCH_CLASS":
-            line.attributes += ("__dict__", "__match_args__")
+            line.attributes += (EVERY_NAME, "__match_args__")
         if instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
             line.variables += [name] if isinstance(name, str) else name
         named = instruction.opcode in dis.hasname
         line.rebinds |= opname in _REBINDS or (opname == "STORE_DEREF" and name in code.co_freevars)
         line.mutates |= opname in _CHANGES_ITEMS or (named and name in _MUTATORS)
-        if named and name in ("format", "format_map"):  # "{0.rate}" reads an attribute
-            texts = " ".join(text for text in code.co_consts if isinstance(text, str))
-            line.attributes += re.findall(r"\.(\w+)", texts)
+        if named and name in _BY_TEXT:
+            texts = "\n".join(text for text in code.co_consts if isinstance(text, str))
+            line.attributes += re.findall(r"(?:^|\.)(\w+)", texts, re.MULTILINE)
         if named and name in _IMPLIED:
             line.attributes.append(_IMPLIED[name])
     return lines

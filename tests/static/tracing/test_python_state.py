@@ -293,6 +293,18 @@ def property_and_operator():
 
 
 @case
+def proxy():
+    class Proxy:
+        def __getattribute__(self, name):
+            values = object.__getattribute__(self, "values")
+            return values[name] if name in values else super().__getattribute__(name)
+
+    config, values = Proxy(), {}
+    config.values = values
+    return (lambda x: x * config.k), item_setter(values, "k")
+
+
+@case
 def simple_namespace():
     config = types.SimpleNamespace()
     return (lambda x: x * config.k), setter(config, "k")
@@ -563,6 +575,10 @@ def python_random():
     return lambda x: x * random.random()
 
 
+def new_python_generator():
+    return lambda x: x + 0 * random.Random().random()
+
+
 def numpy_random():
     np.random.seed(0)
     return lambda x: x * np.random.rand()
@@ -632,6 +648,11 @@ def new_layer_on_each_call():
     return lambda x: nn.Linear(3, 3)(x)
 
 
+def proxy_that_hides_everything():
+    config = type("Proxy", (), {"__getattribute__": lambda self, name: {"k": 2.0}[name]})()
+    return lambda x: x * config.k
+
+
 def logger():
     return lambda x: logging.getLogger("twinstep.test").debug("called") or x + 1
 
@@ -642,6 +663,7 @@ def logger():
         counter,
         generator,
         python_random,
+        new_python_generator,
         numpy_random,
         numpy_generator,
         incremented_attribute,
@@ -651,6 +673,7 @@ def logger():
         cached_mutable_object,
         attribute_getter,
         new_layer_on_each_call,
+        proxy_that_hides_everything,
         logger,
     ],
 )
