@@ -47,6 +47,7 @@ MOST_ARRAY_BYTES = 8 << 20  # in all arrays together
 
 _MEMOIZED = type(functools.cache(len))
 _NO_INSTANCE = (types.ModuleType, types.NoneType)
+_BASES = operator.attrgetter("__bases__")
 _UNSET = object()
 _METHODS = (types.FunctionType, staticmethod, classmethod, Transparent)
 # What wrappers hold, none of which can be replaced.
@@ -178,6 +179,7 @@ def _visit_class(reach: Reach, place: Place) -> None:
         return
     fact = reach.attributes(_proxied(vars(kind)), f"{kind.__name__}.")
     if trust is Trust.USER:
+        reach.facts.append(Field(kind, f"the bases of {kind.__name__}", _BASES, kind.__bases__))
         reach.when(EVERY_NAME, functools.partial(reach.follow_all, fact), by_user=True)
         for name, member in vars(kind).items():  # operators call these without naming them
             if name.startswith("__") and issubclass(type(member), _METHODS):

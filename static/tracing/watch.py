@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import dis
-import functools
 import gc
 import importlib.util
 import os
@@ -13,110 +11,27 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
 from twinstep.framework import backward
 from twinstep.framework.context import user_line
 from twinstep.framework.tape import Node
-from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing.contents import visit
+from twinstep.static.tracing.lines import IMPLIED, Line, lines_of, sets_attributes
 from twinstep.static.tracing.purity import (
     BY_NAME,
     Trust,
     in_standard_library,
-    is_constant,
     trust_in,
 )
-from twinstep.static.tracing.reach import EVERY_NAME, WHOLE_VALUE, Reach, called, enclosed
+from twinstep.static.tracing.reach import EVERY_NAME, WHOLE_VALUE, Reach, called
 
 T = TypeVar("T")
 
-_REBINDS = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")
-_CHANGES_ITEMS = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-_WITHOUT_EFFECTS = ("twinstep.amp", "twinstep.autograd.recording")  # they undo what they set
-_MUTATORS = frozenset(
-    """add append appendleft clear copyto delattr discard extend fill heappop heappush insert next
-    pop popitem popleft put remove reverse setattr setdefault sort update""".split()  # noqa: SIM905
-)
-# Names through which native code reads attributes that no line spells out.
-_IMPLIED = {
-    **dict.fromkeys(("vars", "__getstate__", "__reduce__", "__reduce_ex__"), EVERY_NAME),
-    **dict.fromkeys(("repr", "str"), WHOLE_VALUE),
-    "name": "_name",
-}
-_BY_TEXT = ("format", "format_map", "__getattribute__", "__setattr__")  # as in "{0.rate}"
 _ONLY_BY_LINE = {EVERY_NAME, WHOLE_VALUE}  # trusted code is too general for these to mean much
 _BACK_DOORS = frozenset({"__closure__", "__globals__", "__subclasses__()", "tofile()"})
 _unwatched: dict[int, CodeType] = {}
-
-
-@dataclass
-class _Line:
-    """What the instructions of one line mention."""
-
-    attributes: list[str] = field(default_factory=list)
-    globals: list[str] = field(default_factory=list)
-    imports: list[tuple[str, int]] = field(default_factory=list)
-    variables: list[str] = field(default_factory=list)
-    rebinds: bool = False  # an attribute, a global or a variable of an enclosing function
-    mutates: bool = False  # or seems to: it sets an item, or names a method such as `append`
-
-    def has_effects(self, frame: FrameType) -> bool:
-        """Tell whether the line may change something other than tensors and its own variables."""
-        if self.rebinds or not self.mutates:
-            return self.rebinds
-        values = [*map(frame.f_locals.get, self.variables), *map(frame.f_globals.get, self.globals)]
-        return not all(
-            is_constant(value)
-            or isinstance(value, Tensor)
-            or (isinstance(value, ModuleType) and trust_in(value.__name__) is Trust.API)
-            for value in values
-        )
-
-
-@functools.lru_cache(4096)
-def _lines(code: CodeType) -> dict[int | None, _Line]:
-    lines: dict[int | None, _Line] = {}
-    instructions = [call for call in dis.get_instructions(code) if call.opname != "EXTENDED_ARG"]
-    for at, instruction in enumerate(instructions):
-        line = lines.setdefault(instruction.positions and instruction.positions.lineno, _Line())
-        opname, name = instruction.opname, instruction.argval
-        if opname == "IMPORT_NAME":
-            line.imports.append((name, instructions[at - 2].argval))
-            line.attributes += name.split(".")
-        elif opname.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
-            line.globals.append(name)
-        elif opname == "LOAD_METHOD" or (
-            opname == "LOAD_ATTR" and "NULL|self" in instruction.argrepr
-        ):
-            line.attributes.append(called(name))
-        elif instruction.opcode in dis.hasname:
-            line.attributes.append(name)
-        elif opname.endswith("_DEREF"):
-            line.attributes.append(enclosed(name))
-        elif opname.startswith(("COMPARE_OP", "CONTAINS_OP", "FORMAT_")):
-            line.attributes.append(WHOLE_VALUE)
-        elif opname == "MATCH_CLASS":
-            line.attributes += (EVERY_NAME, "__match_args__")
-        if instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
-            line.variables += [name] if isinstance(name, str) else name
-        named = instruction.opcode in dis.hasname
-        line.rebinds |= opname in _REBINDS or (opname == "STORE_DEREF" and name in code.co_freevars)
-        line.mutates |= opname in _CHANGES_ITEMS or (named and name in _MUTATORS)
-        if named and name in _BY_TEXT:
-            texts = "\n".join(text for text in code.co_consts if isinstance(text, str))
-            line.attributes += re.findall(r"(?:^|\.)(\w+)", texts, re.MULTILINE)
-        if named and name in _IMPLIED:
-            line.attributes.append(_IMPLIED[name])
-    return lines
-
-
-def _sets_attributes(frame: FrameType) -> bool:
-    if frame.f_globals["__name__"].startswith(_WITHOUT_EFFECTS):
-        return False
-    return any(line.rebinds for line in _lines(frame.f_code).values())
 
 
 class SideEffect(BaseException):
@@ -248,8 +163,8 @@ class Watch:
         """Follow a name that was given to `getattr` or its like."""
         if not self._paused and id(caller.f_code) in self._started:
             self.unwatched(self.reach.mention, [name], True)
-            if name in _IMPLIED:
-                self.unwatched(self.reach.mention, [_IMPLIED[name]], True)
+            if name in IMPLIED:
+                self.unwatched(self.reach.mention, [IMPLIED[name]], True)
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
@@ -257,7 +172,7 @@ class Watch:
             return None
         started = self._started.get(id(code))
         trust = started[1] if started else trust_in(frame.f_globals.get("__name__"))
-        if self._without_effects and trust is Trust.API and _sets_attributes(frame):
+        if self._without_effects and trust is Trust.API and sets_attributes(frame):
             raise SideEffect
         if started:
             return self._on_line if trust is Trust.USER else None
@@ -280,7 +195,7 @@ class Watch:
             self.reach.functions.update(id(inner) for inner in code.co_consts)
             self._read(frame, None)
             return self._on_line
-        names = {name for line in _lines(code).values() for name in line.attributes}
+        names = {name for line in lines_of(code).values() for name in line.attributes}
         self.reach.mention(names - _ONLY_BY_LINE, by_user=trust is Trust.HELPER)
         if trust is Trust.API:
             self._read_settings(frame)
@@ -316,7 +231,7 @@ class Watch:
         key = id(frame.f_code), number
         if key in self._done and not self._without_effects:
             return
-        line = _lines(frame.f_code).get(number, _Line())
+        line = lines_of(frame.f_code).get(number, Line())
         if self._without_effects and line.has_effects(frame):
             raise SideEffect
         self._done.add(key)

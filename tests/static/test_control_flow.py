@@ -195,6 +195,26 @@ def test_python_effects_happen_only_on_the_path_taken(recwarn):
     assert log == ["up", "loop", "loop", "down", "loop"]
 
 
+def test_effects_without_an_assignment_are_seen_too(recwarn):
+    def extend(items):
+        items += [0]
+
+    @to_static
+    def function(x):
+        factors, items = iter([2, 3, 4]), []
+        push = items.append
+
+        def body(i, y):
+            for factor in factors:
+                return i + 1, y * factor
+
+        cond(x > 0, lambda: push(0))
+        cond(x > 1, lambda: extend(items))
+        return while_loop(lambda i, y: i < 3, body, [paddle.zeros([]), x])[1].item(), len(items)
+
+    assert [function(paddle.to_tensor(n)) for n in (0, 1, 2)] == [(0, 0), (24, 1), (48, 2)]
+
+
 def test_a_parameter_of_the_branch_not_taken_gets_no_gradient():
     left, right = paddle.nn.Linear(1, 1), paddle.nn.Linear(1, 1)
     function = to_static(lambda x: cond(x > 0, lambda: left(x), lambda: right(x)))

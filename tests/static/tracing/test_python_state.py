@@ -229,6 +229,15 @@ def replaced_class():
 
 
 @case
+def replaced_bases():
+    kind = type("Config", (Plain,), {})
+    config = kind()
+    return (lambda x: x * config.k), lambda k: setattr(
+        kind, "__bases__", (type("Base", (Plain,), {"k": k}),)
+    )
+
+
+@case
 def absent_attribute():
     config = Plain()
     function = lambda x: x * getattr(config, "k", 2.0)  # noqa: E731
