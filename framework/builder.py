@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from twinstep.framework.context import Context, context, user_line, using
-from twinstep.framework.dtypes import Array
+from twinstep.framework.dtypes import Array, int64
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Instruction, Program, State
 from twinstep.framework.mode import Mode, T
+from twinstep.framework.operands import astype
 from twinstep.framework.ops.search import bind_sizes
 from twinstep.framework.shape_values import note_sizes, sizes_of
 from twinstep.framework.signature import Signature
-from twinstep.framework.sizes import Shape
+from twinstep.framework.sizes import Extent, Shape
 from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import TensorType, type_of
 from twinstep.framework.variable import Var
@@ -85,7 +86,8 @@ class Builder(Mode):
         if id(tensor) not in self._stand_ins:
             if (view := tensor._view) is not None:
                 inside = wrap(None, tensor._type)
-                inside._view = View(self.own(view.settle()), view.path, view.linked)
+                steps = [step.bound(self.program.bindings) for step in view.steps()]
+                inside._view = View(self.own(view.settle()), (None, steps), view.linked)
                 if not view.linked and tensor._node is not None:
                     inside._node = inside._leaf_node()
             elif type(tensor._data) is Var and (var := self.program.find(tensor._data)):
@@ -130,6 +132,13 @@ class Builder(Mode):
         if self.can_read(tensor):
             return super().read_sizes(tensor)
         return bind_sizes(tensor)._type.shape[1:]
+
+    def position(self, index: Tensor) -> Extent:
+        """Return a symbol for an index. It costs nothing at run time unless an op uses it."""
+        if (sizes := sizes_of(self.program, self.own(index)._data)) is not None:
+            return sizes[0]
+        offset = 2**40  # since a size, unlike an index, cannot be negative
+        return bind_sizes(astype(index, int64) + offset)._type.shape[1] - offset
 
     def create_state(self, make: Callable[[], T]) -> T:
         """Run `make` eagerly, outside the Program."""

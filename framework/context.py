@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,14 +47,25 @@ class using:
 _API = tuple(f"twinstep.{part}" for part in ("tensor", "nn.functional", "linalg", "fft"))
 
 
-def _is_own(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in ("twinstep", "contextlib")
+_own_code: dict[int, tuple[CodeType, str]] = {}  # by id; the code is held so that none is reused
+
+
+def _public_name(frame: FrameType) -> str | None:
+    """Return None for the user's code, and for twinstep's the name of an API function, or ""."""
+    code = frame.f_code
+    if id(code) not in _own_code:
+        module, name = frame.f_globals.get("__name__") or "", code.co_qualname
+        if module.partition(".")[0] not in ("twinstep", "contextlib"):
+            return None
+        public = module.startswith(_API) and name.isidentifier() and name[0] != "_"
+        _own_code[id(code)] = code, name if public else ""
+    return _own_code[id(code)][1]
 
 
 def own_frames() -> Iterator[FrameType]:
     """Yield twinstep's frames from the caller outwards, as far as the user's code."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _is_own(frame):
+    while frame is not None and _public_name(frame) is not None:
         yield frame
         frame = frame.f_back
 
@@ -70,11 +81,9 @@ def user_line() -> str:
     if context.line is not None:
         return context.line
     called = ""
-    for frame in own_frames():
-        name = frame.f_code.co_qualname
-        if name.isidentifier() and name[0] != "_" and frame.f_globals["__name__"].startswith(_API):
-            called = name
-    user = frame.f_back
-    line = Line("<unknown>" if user is None else f"{user.f_code.co_filename}:{user.f_lineno}")
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (name := _public_name(frame)) is not None:
+        called, frame = name or called, frame.f_back
+    line = Line("<unknown>" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}")
     line.called = called
     return line

@@ -61,8 +61,7 @@ complex128 = DType("complex128", "c", 16)
 ALL = tuple(dict.fromkeys(_known.values()))
 KINDS = "bifc"
 
-# Paddle keeps bfloat16 in NumPy as uint16, and reads a bare "float" as float32.
-_known.update({"uint16": bfloat16, "float": float32})
+_known["uint16"] = bfloat16  # which is how Paddle keeps it in NumPy
 
 
 def as_dtype(dtype: DTypeLike) -> DType:

@@ -1,4 +1,4 @@
-"""`x[key]` and `x[key] = value`, with NumPy's meaning, from slices, takes and scatters."""
+"""`x[key]` and `x[key] = value`, from slices, takes and scatters."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from twinstep.framework.ops import index as index_ops
 from twinstep.framework.ops import shape as shape_ops
 from twinstep.framework.sizes import Dim, Extent, Shape, derive, product, shapes_differ
 from twinstep.framework.tensor import Tensor
-from twinstep.framework.views import Step, apart_from, follow, view_of, write
+from twinstep.framework.views import Step, apart_from, as_view, follow, view_of, write
 
 
 class _Selection(NamedTuple):
@@ -61,7 +61,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _items(x: Tensor, key: Any) -> list[Any]:
-    """Return a key's entries with the Ellipsis filled in. An empty tuple marks where it stood."""
+    """Return a key's entries with the Ellipsis filled in."""
     items = [_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     gaps = [at for at, item in enumerate(items) if item is ...]
     used = sum(
@@ -71,7 +71,7 @@ def _items(x: Tensor, key: Any) -> list[Any]:
         problem = "more than one Ellipsis" if len(gaps) > 1 else f"{used} indices for {x.ndim} axes"
         raise op_error(IndexError, "getitem", problem, x)
     at = gaps[0] if gaps else len(items)
-    items[at : at + 1] = [slice(None)] * (x.ndim - used) if used < x.ndim else [()]
+    items[at : at + 1] = [slice(None)] * (x.ndim - used)
     return items
 
 
@@ -80,20 +80,15 @@ def _select(x: Tensor, items: list[Any]) -> _Selection:
     windows: list[tuple[Extent, int, Extent]] = []
     shape: list[Extent] = []
     picks: dict[int, Tensor] = {}  # by axis of the sliced tensor
-    advanced: list[int] = []  # by position in the key; integers count once there is an array
-    first = 0
-    for position, item in enumerate(items):
+    for item in items:
         if item is None:
             shape.append(1)
         elif isinstance(item, slice):
             windows.append(slice_bounds(next(sizes), item))
             shape.append(windows[-1][2])
-        elif not isinstance(item, tuple):
-            first = first if advanced else len(shape)
-            advanced.append(position)
-            if not isinstance(item, Tensor):
-                windows.append((_position(item, next(sizes), x), 1, 1))
-                continue
+        elif not isinstance(item, Tensor):
+            windows.append((_position(item, next(sizes), x), 1, 1))
+        else:
             covered = [next(sizes) for _ in range(item.ndim if _is_mask(item) else 1)]
             windows += [(0, 1, size) for size in covered]
             picks[len(shape)] = _mask_positions(item, covered, x) if _is_mask(item) else item
@@ -106,8 +101,11 @@ def _select(x: Tensor, items: list[Any]) -> _Selection:
         steps.append(Step(shape_ops.reshape, {"shape": tuple(shape)}))
     if not picks:
         return _Selection(steps, tuple(shape))
-    adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
-    return _merge_picks(steps, shape, picks, first if adjacent else 0)
+    # As in Paddle, single integers do not count: arrays that are side by side keep their place.
+    arrays = [at for at, pick in picks.items() if pick.ndim] or [min(picks)]
+    adjacent = all(at in picks for at in range(arrays[0], arrays[-1]))
+    before = sum(at not in picks for at in range(arrays[0]))
+    return _merge_picks(steps, shape, picks, before if adjacent else 0)
 
 
 def _position(index: Extent, size: Extent, x: Tensor) -> Extent:
@@ -160,24 +158,29 @@ def _plain(key: Any) -> tuple[Any, ...] | None:
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    """Return `x[key]`: a view, unless the key holds a list, an array or a tensor."""
+    """Return `x[key]`: a view, unless the key holds a mask or several indices for an axis."""
     if (plain := _plain(key)) is not None and (steps := _known_steps.get((x._type, plain))):
         return view_of(x, *steps)
-    steps, _, index, axis = _select(x, _items(x, key))
+    items = _items(x, key)
+    steps, _, index, axis = _select(x, items)
     if plain is not None:
         if len(_known_steps) >= _KEYS_KEPT:
             _known_steps.clear()
         _known_steps[x._type, plain] = steps
     if index is None:
         return view_of(x, *steps)
-    return index_ops.take(follow(x, steps), index, axis=axis)
+    result = index_ops.take(follow(x, steps), index, axis=axis)
+    if index.ndim:
+        return result
+    places = [context.mode.position(item) if isinstance(item, Tensor) else item for item in items]
+    return as_view(result, x, _select(x, places).steps)
 
 
 def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     """Do `x[key] = value`. Where an index repeats, the last value stays."""
     items = _items(x, key)
     new = apart_from(as_tensor(value, x.dtype), x)
-    if _is_mask(mask := items[0]) and not new.ndim and _only_masks(x, items):
+    if items and _is_mask(mask := items[0]) and not new.ndim and _only_masks(x, items):
         spread = shape_ops.reshape(mask, shape=mask._type.shape + (1,) * (x.ndim - mask.ndim))
         write(x, lambda old, _: ew.where(spread, new, old), op="setitem")
         return
@@ -197,5 +200,5 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
 
 def _only_masks(x: Tensor, items: list[Any]) -> bool:
     """Tell whether the key is one fitting mask, which needs no size that depends on data."""
-    whole = all(isinstance(item, slice | tuple) and item in (slice(None), ()) for item in items[1:])
+    whole = all(isinstance(item, slice) and item == slice(None) for item in items[1:])
     return whole and items[0]._type.shape == x._type.shape[: items[0].ndim]

@@ -11,6 +11,7 @@ from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_tensor
 from twinstep.framework.registry import Op
+from twinstep.framework.sizes import Bindings
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.variable import Var
 from twinstep.framework.views import assign
@@ -65,6 +66,7 @@ class Program:
         self.feeds: dict[str, Var] = {}
         self.state: dict[int, State] = {}  # by the id of the handle
         self.aliases: dict[Var, Var] = {}
+        self.bindings: Bindings = {}  # what their unknown sizes are here
         self.shape_values: dict[Var, Array] = {}  # see `shape_values.py`
         self.writes = 0  # in-place writes so far, which need not add an instruction
 

@@ -44,6 +44,10 @@ class Mode(ABC):
         """Return the elements of an integer tensor that is used as a shape."""
         return tuple(self.read(tensor).ravel().tolist())
 
+    def position(self, index: Tensor) -> Extent:
+        """Return the value of a 0-D integer tensor, as an unknown size if it has none yet."""
+        return int(index)
+
     def resolve(self, size: Extent) -> Extent:
         """Return the value of a size if this mode can find it, and else the size as it is."""
         return size

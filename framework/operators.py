@@ -32,7 +32,10 @@ def _equality(function: Binary) -> Binary:
 
 
 def _matmul(x: TensorLike, y: TensorLike) -> Tensor:
-    return matmul(as_tensor(x), as_tensor(y), transpose_x=False, transpose_y=False)
+    x, y = as_tensor(x), as_tensor(y)
+    if x.dtype is not y.dtype:  # the operator promotes, although `matmul` does not
+        x, y = arithmetic.promote(x, y, "matmul")
+    return matmul(x, y, transpose_x=False, transpose_y=False)
 
 
 def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -58,6 +58,8 @@ def bound_attrs(instruction: Instruction, bindings: Bindings) -> dict[str, Any]:
 class Replayed(dict[Var, Tensor]):
     """The tensor that stands for each variable; constants are made on first use."""
 
+    bindings: Bindings
+
     def __missing__(self, var: Var) -> Tensor:
         if var.constant is None:
             raise op_error(
@@ -71,6 +73,7 @@ def inline(program: Program, inputs: Sequence[Tensor], rewrite: Rewrite = keep) 
     """Apply a Program's instructions to `inputs` in the current mode, on the tape if it records."""
     bindings = bind_inputs(program, [tensor._type for tensor in inputs])
     values = Replayed(zip(program.inputs, inputs, strict=True))
+    values.bindings = bindings
     for instruction in program.instructions:
         operands = [values[var] for var in instruction.inputs]
         with using(line=instruction.line, autocast=None), _role(instruction):
@@ -116,6 +119,8 @@ def replay(
             var.given_name = var.given_name or old.given_name
     inherited = {old: new.aliases[var] for old, var in program.aliases.items() if var in values}
     new.aliases.update(inherited)
+    earlier = {old: substitute(size, values.bindings) for old, size in program.bindings.items()}
+    new.bindings = earlier | values.bindings
     return new
 
 

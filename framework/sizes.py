@@ -12,7 +12,7 @@ import operator
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
 from twinstep.framework.context import context
@@ -126,6 +126,12 @@ class Dim:
             advice = "twinstep.shape(x) gives it as a tensor"
             raise op_error(ValueError, "shape", f"{problem}; {advice}")
         return value
+
+    def __truediv__(self, other: Any) -> Any:
+        return int(self) / other if isinstance(other, Real | Dim) else NotImplemented
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / int(self)
 
     def __bool__(self) -> bool:
         return int(self) != 0

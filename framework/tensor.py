@@ -49,6 +49,9 @@ class Size(list[Any]):
     def __add__(self, other: Any) -> Size:
         return Size([*self, *other])
 
+    def __radd__(self, other: Any) -> Size:
+        return Size([*other, *self])
+
     def numel(self) -> Any:
         """Return the product of the sizes."""
         return product(self)

@@ -16,7 +16,7 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.ops import shape
 from twinstep.framework.ops.elementwise import cast
 from twinstep.framework.registry import Op
-from twinstep.framework.sizes import shapes_differ
+from twinstep.framework.sizes import Bindings, shapes_differ, substitute
 from twinstep.framework.tensor import Tensor, snapshot, wrap
 
 # Takes the old value, and whether its buffer may be overwritten; returns the new value.
@@ -28,6 +28,10 @@ class Step(NamedTuple):
 
     op: Op[Tensor]
     attrs: dict[str, Any]
+
+    def bound(self, bindings: Bindings) -> Step:
+        """Return the step with the bound sizes filled in."""
+        return Step(self.op, {name: substitute(x, bindings) for name, x in self.attrs.items()})
 
     def put_back(self, whole: Tensor, part: Tensor, overwrite: bool) -> Tensor:
         """Return `whole` with `part` in the place that this step selects."""
@@ -112,6 +116,11 @@ def follow(tensor: Tensor, steps: Sequence[Step]) -> Tensor:
 def view_of(tensor: Tensor, *steps: Step) -> Tensor:
     """Apply `steps`, and return a result that shares its memory with `tensor`."""
     result = follow(tensor, steps or [Step(shape.reshape, {"shape": tensor._type.shape})])
+    return as_view(result, tensor, steps)
+
+
+def as_view(result: Tensor, tensor: Tensor, steps: Sequence[Step]) -> Tensor:
+    """Make `result`, which has the value that `steps` give, share its memory with `tensor`."""
     own = context.mode.own(tensor)
     if result._node is None and own._node is not None:
         result._view = _unlinked(own, steps)

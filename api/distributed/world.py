@@ -70,6 +70,14 @@ def _in_job() -> bool:
     return is_initialized() or any(name in os.environ for name in _LAUNCHER_VARIABLES)
 
 
+class ParallelEnv:
+    """This process's place in the job, as older Paddle code asks for it."""
+
+    def __init__(self) -> None:
+        self.rank = self.local_rank = get_rank()
+        self.world_size = self.nranks = get_world_size()
+
+
 def get_rank() -> int:
     """Return this process's number, which is 0 outside a job."""
     return world().rank if _in_job() else 0

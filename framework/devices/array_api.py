@@ -43,8 +43,8 @@ class ArrayApiBackend(Backend):
             **{name: getattr(self, f"_{name}") for name in _MOVES.split()},
             "less_than": lambda x, y: self._number(x) < self._number(y),
             "less_equal": lambda x, y: self._number(x) <= self._number(y),
-            "floor_divide": lambda x, y: xp.floor_divide(x, self._divisor(y)),
-            "remainder": lambda x, y: xp.remainder(x, self._divisor(y)),
+            "floor_divide": lambda x, y: xp.floor_divide(x, self._divisor(x, y)),
+            "remainder": lambda x, y: xp.remainder(x, self._divisor(x, y)),
             "reduce_sum": self._total(xp.sum),
             "reduce_prod": self._total(xp.prod),
             "reduce_max": self._extreme(xp.max, -math.inf),
@@ -70,8 +70,8 @@ class ArrayApiBackend(Backend):
     def _number(self, x: Any) -> Any:
         return self.xp.astype(x, self.xp.int8) if self._is(x, "bool") else x
 
-    def _divisor(self, y: Any) -> Any:
-        if self._is(y, "integral") and self.xp.any(y == 0):
+    def _divisor(self, x: Any, y: Any) -> Any:
+        if self._is(y, "integral") and 0 not in x.shape and self.xp.any(y == 0):
             raise ZeroDivisionError("integer division by zero")
         return y
 

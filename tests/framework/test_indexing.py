@@ -21,6 +21,13 @@ def shapes_and_keys(draw):
     return shape, tuple(key[: draw(st.integers(0, len(key)))])
 
 
+def in_two_steps(key):
+    """Split a key for NumPy, which unlike Paddle counts an integer beside arrays as an array."""
+    basic = [item if isinstance(item, int | slice | None) else slice(None) for item in key]
+    rest = [item for item in key if not isinstance(item, int)]
+    return (*basic, ...), (*(slice(None) if isinstance(i, slice | None) else i for i in rest), ...)
+
+
 def numbered(shape):
     return np.arange(np.prod(shape), dtype="float64").reshape(shape)
 
@@ -30,15 +37,17 @@ def numbered(shape):
 def test_reading_and_its_gradient_follow_numpy(run, case):
     shape, key = case
     x = numbered(shape)
-    weights = numbered(x[key].shape) + 1
+    basic, advanced = in_two_steps(key)
+    wanted = x[basic][advanced]
+    weights = numbered(wanted.shape) + 1
 
     def read(x):
         x.stop_gradient = False
         return [x[key], *ts.grad(x[key], x, ts.to_tensor(weights))]
 
     picked, grad = run(read, x)
-    expected = np.bincount(np.ravel(x[key]).astype(int), weights.ravel(), x.size).reshape(shape)
-    np.testing.assert_array_equal(picked, x[key], strict=True)
+    expected = np.bincount(np.ravel(wanted).astype(int), weights.ravel(), x.size).reshape(shape)
+    np.testing.assert_array_equal(picked, wanted, strict=True)
     np.testing.assert_array_equal(grad, expected.astype("float64"), strict=True)
 
 
@@ -47,9 +56,10 @@ def test_reading_and_its_gradient_follow_numpy(run, case):
 def test_writing_and_its_gradient_follow_numpy(run, case):
     shape, key = case
     x = numbered(shape)
-    value = -1 - numbered(x[key].shape)
+    basic, advanced = in_two_steps(key)
+    value = -1 - numbered(x[basic][advanced].shape)
     expected = x.copy()
-    expected[key] = value
+    expected[basic][advanced] = value
 
     def write(x, value):
         x.stop_gradient = value.stop_gradient = False
@@ -69,7 +79,7 @@ def test_writing_and_its_gradient_follow_numpy(run, case):
         lambda x: x[:, 0, 0] > 7,
         lambda x: (slice(None), x[0] > 3),
         lambda x: (..., x[0, 0] > 1),
-        lambda x: (1, ..., x[0, 0] > 1),
+        lambda x: (slice(None), 1, x[0, 0] > 1),
         lambda x: x > 99,
     ],
 )
@@ -82,6 +92,20 @@ def test_masks_read_and_write(run, key):
     x = numbered((2, 3, 4))
     for actual, expected in zip(run(masked, x), masked(x), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_0d_index_gives_a_view(run, traced):
+    def written(x, i):
+        y = x * 1
+        row = y[i]
+        y[:, 1] = 7
+        row[0] = 5
+        return [y, row]
+
+    function = ts.jit.to_static(written, full_graph=True) if traced else written
+    for i, expected in [(0, [[5, 7], [0, 7]]), (-1, [[0, 7], [5, 7]]), (1, [[0, 7], [5, 7]])]:
+        assert [out.tolist() for out in run(function, np.zeros((2, 2)), i)] == [expected, [5, 7]]
 
 
 def test_an_empty_index_keeps_the_other_axes(run):
