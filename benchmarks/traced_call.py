@@ -3,7 +3,7 @@
     python benchmarks/traced_call.py
 
 The step is timed whole, and then its table of kernels is timed alone on the same arrays. The
-difference is the overhead: the guard, gathering the state, and making the result.
+difference is the overhead: the guard, gathering the state, the call itself, and making the result.
 """
 
 import time
@@ -41,12 +41,17 @@ def training_step(layers: int) -> Callable[[], object]:
     return lambda: step(x, y)
 
 
+def native_seconds(table: CallTable, arrays: tuple[object, ...]) -> float:
+    """Return the least time of the driver's call, which includes ctypes' own."""
+    return least_seconds(lambda: table._drive(table._address, id(arrays), 0, 0))
+
+
 def kernel_seconds(call: Callable[[], object]) -> float:
-    """Return the least time that the one native call inside `call` takes by itself."""
+    """Return the least time that the kernels of the one native call inside `call` take."""
     run, times = CallTable.run, []
 
     def timed(table, arrays):
-        times.append(least_seconds(lambda: table._drive(table._address, id(arrays), 0, 0)))
+        times.append(native_seconds(table, arrays) - native_seconds(CallTable([]), arrays))
         return run(table, arrays)
 
     CallTable.run = timed

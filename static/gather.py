@@ -5,42 +5,39 @@ In Python this would take longer than a small model's whole training step.
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from twinstep.compiler.native.function import Function, Value, as_value
+from twinstep.compiler.native.function import Value, as_value
 from twinstep.framework.tensor import Tensor
+from twinstep.framework.types import TensorType
 from twinstep.static import layouts
 from twinstep.static.layouts import field
 
 _READABLE = layouts.C_CONTIGUOUS | layouts.ALIGNED
 
 
-class Gather:
-    """Gathers operands, each an array or a tensor that must have its entry in `types`.
+def gatherer(types: list[TensorType], written: list[int]) -> Callable[[list[Any]], Any]:
+    """Return the function from a list of operands to their arrays, or to the first unfit position.
 
-    Every array must be contiguous and aligned. Those at the `written` positions must also be
-    writable, and held by their tensor alone.
+    An operand is an array, or a tensor that must have its entry in `types`. Every array must be
+    contiguous and aligned; the `written` ones also writable, and their tensor's alone.
     """
-
-    def __init__(self, types: list[Any], written: list[int]) -> None:
-        self._types = types
-        wanted = np.full(len(types), _READABLE)
-        wanted[written] |= layouts.WRITEABLE
-        pairs = np.column_stack([list(map(id, types)), wanted]).ravel()
-        self._table = np.array([len(types), id(np.ndarray), id(None), *pairs], np.int64)
-        # Takes a list, and returns a tuple of its arrays or the position of an unfit operand.
-        self.arrays_of = functools.partial(_native(), ctypes.c_void_p(self._table.ctypes.data))
+    wanted = [_READABLE] * len(types)
+    for at in written:
+        wanted[at] |= layouts.WRITEABLE
+    pairs = itertools.chain(*zip(map(id, types), wanted, strict=True))
+    return _native().bind([len(types), id(np.ndarray), id(None), *pairs], types)
 
 
 @functools.cache
-def _native() -> Callable[..., Any]:
-    f = Function(("i64", "i64"), "i64")
-    table, operands = f.parameters
+def _native() -> layouts.NativeMethod:
+    f = layouts.NativeMethod(takes_argument=True)
+    table, operands = f.table, f.argument_address
     count, array_type, none = (field(f, table, 8 * at) for at in range(3))
     items = field(f, operands, layouts.LIST_ITEMS)
     data, declared, view = (
@@ -53,8 +50,7 @@ def _native() -> Callable[..., Any]:
         def require(left: Value, right: Value | int) -> None:
             with f.when(f.compare("!=", left, right)):
                 f.call("void", "Py_DecRef", arrays)
-                f.do(f"ret {f.call('i64', 'PyLong_FromSsize_t', loop.index)}")
-                f.start(f.fresh("unreached"))
+                f.give_integer(loop.index)
 
         def require_flags(array: Value, wanted: Value) -> None:
             require(field(f, array, layouts.TYPE), array_type)
@@ -79,6 +75,5 @@ def _native() -> Callable[..., Any]:
         f.call("void", "Py_IncRef", array[0])
         slot = f.add(f.add(arrays, layouts.TUPLE_ITEMS), f.mul(loop.index, 8))
         f.store(array[0], f.convert("inttoptr", slot, "ptr"))
-    f.do(f"ret {arrays}")
-    f.start(f.fresh("unreached"))
-    return layouts.holding_the_gil(f, ctypes.py_object, ctypes.c_void_p, ctypes.py_object)
+    f.give(arrays)
+    return f

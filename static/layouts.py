@@ -1,13 +1,16 @@
-"""Where CPython and NumPy keep the fields that native checks read. C extensions inline the same."""
+"""Native code that reads Python objects, and where CPython and NumPy keep the fields it reads."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from types import MemberDescriptorType
 from typing import Any
 
-from twinstep.compiler.native.function import Function, Operand, Value
+import numpy as np
+
+from twinstep.compiler.native.function import Function, Operand, Value, as_value
 from twinstep.compiler.native.loader import load
 
 HEADER = object.__basicsize__
@@ -15,7 +18,7 @@ TYPE = HEADER - 8
 LENGTH = CELL_CONTENTS = HEADER  # of a tuple, list or dict
 TUPLE_ITEMS = tuple.__basicsize__
 LIST_ITEMS = DICT_VERSION = HEADER + 8
-ARRAY_BASE, ARRAY_FLAGS = HEADER + 32, HEADER + 48
+ARRAY_DATA, ARRAY_BASE, ARRAY_FLAGS = HEADER, HEADER + 32, HEADER + 48
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
 
@@ -42,9 +45,51 @@ def field(f: Function, address: Value, offset: Operand = 0, type: str = "i64") -
     return f.load(type, f.convert("inttoptr", f.add(address, offset), "ptr"))
 
 
-def holding_the_gil(f: Function, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """Compile a function that reads Python objects and may call Python's C API."""
-    kernel = load(f.text())
-    function = ctypes.PYFUNCTYPE(result, *parameters)(kernel.address)
-    vars(function)["kernel"] = kernel  # keeps the code loaded
-    return function
+class _Definition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+_NO_ARGUMENTS, _ONE_ARGUMENT = 0x4, 0x8
+
+
+class NativeMethod(Function):
+    """Native code that Python calls as it does a built-in method, in a tenth of ctypes' time.
+
+    It holds the GIL, is given the address of a `table` and of its `argument`, and returns a new
+    reference.
+    """
+
+    def __init__(self, takes_argument: bool) -> None:
+        super().__init__(("i64", "i64"), "i64")
+        owner, self.argument_address = self.parameters
+        self.table = field(self, field(self, owner, TUPLE_ITEMS), ARRAY_DATA)
+        self._flags = _ONE_ARGUMENT if takes_argument else _NO_ARGUMENTS
+
+    def give(self, reference: Value) -> None:
+        """Emit the return of a new reference."""
+        self.do(f"ret {reference}")
+        self.start(self.fresh("unreached"))
+
+    def give_integer(self, number: Operand) -> None:
+        """Emit the return of an int."""
+        self.give(self.call("i64", "PyLong_FromSsize_t", as_value(number)))
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[_Definition, object]:
+        kernel = load(self.text())
+        return _Definition(b"check", kernel.address, self._flags, None), kernel
+
+    def bind(self, table: Sequence[int], held: object) -> Callable[..., Any]:
+        """Return the function for one table of words. It keeps `held` alive."""
+        owner = np.array(table, np.int64), held, self._loaded
+        return _new_function(ctypes.addressof(owner[2][0]), owner, None)  # type: ignore[no-any-return]

@@ -62,10 +62,10 @@ class Routine:
         if compiled and all(var.type.device == CPU for var in program.variables()):
             # These load LLVM.
             from twinstep.compiler.runner import Runner
-            from twinstep.static.gather import Gather
+            from twinstep.static.gather import gatherer
 
             self.runner = Runner(program, dict(enumerate(written, self._count)))
-            self._gather = Gather([var.type for var in program.inputs], self.written)
+            self._gather = gatherer([var.type for var in program.inputs], self.written)
 
     def plan(self, operands: Sequence[Any]) -> Any:
         """Return the compiled plan for operands like these."""
@@ -94,7 +94,7 @@ class Routine:
 
     def _run(self, plan: Any, operands: list[Any]) -> list[Array]:
         while plan is not None:
-            arrays = self._gather.arrays_of(operands)
+            arrays = self._gather(operands)
             if type(arrays) is tuple:
                 return plan.run(arrays)  # type: ignore[no-any-return]
             if not self._make_fit(operands, arrays):

@@ -6,15 +6,12 @@ A match proves that facts hold. A mismatch proves nothing: 0.5 may have been rep
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from twinstep.compiler.native.function import Function, Value, as_value
+from twinstep.compiler.native.function import Value, as_value
 from twinstep.static import layouts
 from twinstep.static.layouts import field
 
@@ -67,34 +64,32 @@ class Fingerprint:
     def compile(self) -> Callable[[], int]:
         """Return a function that gives the label of a check that fails, or else -1."""
         ends = [8 * (2 + len(self._words)), 8 * (2 + len(self._words) + len(self._others))]
-        table = np.array([*ends, *self._words, *self._others, *self._pointers], np.int64)
-        check = functools.partial(_native(), ctypes.c_void_p(table.ctypes.data))
-        vars(check)["held"] = table, self._held
-        return check
+        return _native().bind([*ends, *self._words, *self._others, *self._pointers], self._held)
 
 
 @functools.cache
-def _native() -> Callable[..., int]:
-    f = Function(("i64",), "i64")
-    (table,) = f.parameters
+def _native() -> layouts.NativeMethod:
+    f = layouts.NativeMethod(takes_argument=False)
+    table = f.table
     middle, end = (f.add(table, field(f, table, offset)) for offset in (0, 8))
     with f.loop(f.add(table, 16), middle, 24) as word:
         differs = f.compare("!=", field(f, field(f, word.index)), field(f, word.index, 8))
-        f.return_if(differs, field(f, word.index, 16))
+        with f.when(differs):
+            f.give_integer(field(f, word.index, 16))
     with f.loop(middle, end, 8 * _WORDS) as check:
         _emit_check(f, check.index, end)
-    f.do("ret i64 -1")
-    f.start(f.fresh("unreached"))
-    return layouts.holding_the_gil(f, ctypes.c_int64, ctypes.c_void_p)
+    f.give_integer(-1)
+    return f
 
 
-def _emit_check(f: Function, at: Value, pointers: Value) -> None:
+def _emit_check(f: layouts.NativeMethod, at: Value, pointers: Value) -> None:
     """Emit the check whose entry is at this address."""
     kind, label, owner, first, second, offset = (field(f, at, 8 * n) for n in range(_WORDS))
     more = f.add(pointers, offset)
 
     def require(found: Value, expected: Value) -> None:
-        f.return_if(f.compare("!=", found, expected), label)
+        with f.when(f.compare("!=", found, expected)):
+            f.give_integer(label)
 
     with f.when(f.compare("==", kind, _ITEMS)):
         require(field(f, owner, layouts.LENGTH), first)
