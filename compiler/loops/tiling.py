@@ -17,6 +17,7 @@ _COSTS = {
 }  # fmt: skip
 _HEAVY = 16  # From this cost on, full vectors are worth gathering lane by lane.
 _NARROWEST = 4
+_WORTH_MORE_CODE = 1 << 19
 LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
 _FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
 _CACHED_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
@@ -118,10 +119,12 @@ class Tiling:
         if per_row:
             lanes = lanes if extent >= lanes and self._group.width <= 256 else 1
         elif inner == loops[-1] and self._is_contiguous(one, inner):
-            # Two vectors at a time hide the latency of folds and polynomials.
+            # Two or four vectors at a time hide the latency of folds and polynomials.
             lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
-            if len(one.nodes) == 1 and one.nodes[0].kind is Kind.REDUCE and extent >= 32 * lanes:
-                lanes *= 2  # A bare fold is bound by that latency alone.
+            is_bare_fold = len(one.nodes) == 1 and one.nodes[0].kind is Kind.REDUCE
+            is_long = total >= _HEAVY and self._group.trips >= _WORTH_MORE_CODE
+            if (is_bare_fold or is_long) and extent >= 16 * lanes:
+                lanes *= 2
         one.loops = (*(axis for axis in loops if axis != inner), inner)
         one.lanes = min(lanes, 1 << extent.bit_length() - 1)
 
