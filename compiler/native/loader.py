@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import threading
+import weakref
 from dataclasses import dataclass
 
 import llvmlite
@@ -16,6 +17,8 @@ from twinstep.compiler.native.target import Target, can_run, host, this_processo
 
 _MACHINE_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
 _KERNELS_KEPT = 2048
+# A linker frees an unloaded library's bookkeeping only when it goes itself, so each serves a few.
+_LIBRARIES_PER_LINKER = 256
 _library_numbers = itertools.count()
 
 # A child forked while another thread is inside LLVM would find LLVM's lock held for ever.
@@ -30,7 +33,6 @@ class Kernel:
     """A loaded function. Its code stays at `address` for as long as this object lives."""
 
     address: int
-    library: object
 
 
 @functools.cache
@@ -42,8 +44,8 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
     return llvm.create_lljit_compiler(_machine(this_processor()), use_jit_link=True)
 
 
@@ -82,5 +84,14 @@ def load(text: str, target: Target | None = None) -> Kernel:
             disk_cache.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         builder.export_symbol(KERNEL_NAME)
-        library = builder.link(_linker(), f"library{next(_library_numbers)}")
-    return Kernel(library[KERNEL_NAME], library)
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        library = builder.link(linker, f"library{number}")
+    kernel = Kernel(library[KERNEL_NAME])
+    weakref.finalize(kernel, _unload, library, linker).atexit = False
+    return kernel
+
+
+def _unload(library: llvm.orcjit.ResourceTracker, linker: llvm.LLJIT) -> None:
+    """Free a kernel's code. Holding the linker until now keeps it from being freed first."""
+    library.close()

@@ -1,6 +1,9 @@
+import weakref
+
 import numpy as np
 import pytest
 
+from twinstep.compiler.native import loader
 from twinstep.compiler.native.driver import Address, Call, CallTable
 from twinstep.compiler.native.function import Function, constant, constant_vector
 from twinstep.compiler.native.loader import load
@@ -61,6 +64,18 @@ def test_loops_carry_values_and_masks_hide_lanes(count):
     CallTable([Call(load(f.text()), [Address(0), Address(1), count], 1)]).run((x, out))
     rows = np.where(np.arange(12) < count, x, 0).reshape(3, 4)
     np.testing.assert_array_equal(out[::-1], rows[0] + rows[2])
+
+
+def test_a_linker_lives_exactly_as_long_as_its_kernels(monkeypatch):
+    monkeypatch.setattr(loader, "_LIBRARIES_PER_LINKER", 1)
+    CallTable([])
+    table = CallTable([Call(load.__wrapped__(Function().text()), [], 1)])
+    linker = weakref.ref(loader._linker(next(loader._library_numbers) - 1))
+    load.__wrapped__(Function().text())
+    assert linker() is not None
+    assert table.run(()) == 0
+    del table
+    assert linker() is None
 
 
 def test_a_missing_symbol_is_an_exception():
