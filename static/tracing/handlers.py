@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from twinstep.framework.ops.search import bind_sizes
 from twinstep.framework.registry import Op
 from twinstep.framework.variable import Var
 from twinstep.static.tracing.purity import Trust, in_standard_library, trust_in
@@ -20,7 +21,7 @@ _CHECKING = ("check_index", "floor_divide", "remainder", "scatter_add", "scatter
 
 def may_fail(op: Op[Any], inputs: Sequence[Var]) -> bool:
     """Tell whether a call can raise for some values, as an index, a divisor or a matrix can."""
-    if op.primitive and op.name not in _CHECKING:
+    if op is bind_sizes or (op.primitive and op.name not in _CHECKING):
         return False
     return op.composite is None or any(var.type.dtype.kind == "i" for var in inputs)
 

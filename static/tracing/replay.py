@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from twinstep.framework.context import using
 from twinstep.framework.devices.backend import to_host, type_of_value
 from twinstep.framework.signature import Signature
-from twinstep.framework.sizes import Bindings, Dim, substitute
+from twinstep.framework.sizes import Bindings, Dim
 from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import TensorType
@@ -173,10 +173,7 @@ class Replay:
         for place, base, steps, linked, sizes in self.aliases:
             if sizes:
                 bindings: Bindings = {size: int(objects[at]) for size, at in sizes.items()}
-                steps = [
-                    Step(op, {name: substitute(value, bindings) for name, value in attrs.items()})
-                    for op, attrs in steps
-                ]
+                steps = [step.bound(bindings) for step in steps]
             view = View(objects[base], (None, steps), linked, value_of(objects[base]))
             objects[place]._view = view
         for node, tensor in self.sinks:

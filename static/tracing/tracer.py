@@ -74,7 +74,9 @@ class Tracer(Builder):
         self.watch = Watch(self.refuse, stores) if watched else None
         self.joined: set[int] = set()  # the ids of the roots whose views are views inside too
         self._sharing: dict[int, list[Shadow]] = {}  # by the id of their root
-        self._overlapping: dict[int, list[Shadow]] = {}
+        self._roots: dict[Var, int] = {}  # of the inputs
+        self._written: set[int] = set()
+        self._unjoined: set[int] = set()  # the roots that are both shared and written to
 
     def refuse(self, text: str, line: str | None = None) -> None:
         """Note that the Python must run again on the next call."""
@@ -97,7 +99,7 @@ class Tracer(Builder):
 
     def own(self, tensor: Tensor) -> Tensor:
         """Return `tensor` if the trace made it, and otherwise its shadow."""
-        if self._overlapping and self.program.writes:
+        if self._unjoined:
             self._join_written()
         return super().own(tensor)
 
@@ -115,15 +117,23 @@ class Tracer(Builder):
         self.program.state[id(tensor)] = State(tensor, shadow.first_var, shadow)
         self.shadows.append(shadow)
         self.evaluator.add_input(shadow.first_var, tensor)
-        root = id(root_of(tensor))
+        root = self._roots[shadow.first_var] = id(root_of(tensor))
         group = self._sharing.setdefault(root, [])
         group.append(shadow)
         if root in self.joined:
             self._join(shadow)
-        elif len(group) > 1:
-            self._overlapping[root] = group
+        elif len(group) > 1 and root in self._written:
+            self._unjoined.add(root)
             self._join_written()
         return shadow
+
+    def begin_write(self, tensor: Tensor) -> bool:
+        """Note a first write to memory from outside."""
+        if (root := self._roots.get(tensor._data)) is not None and root not in self.joined:
+            self._written.add(root)
+            if len(self._sharing[root]) > 1:
+                self._unjoined.add(root)
+        return super().begin_write(tensor)
 
     def _use_grad(self, tensor: Tensor) -> None:
         if self.watch is not None:
@@ -131,10 +141,12 @@ class Tracer(Builder):
 
     def _join_written(self) -> None:
         """Make tensors that share memory outside do so inside, once one of them is written to."""
-        for root, group in list(self._overlapping.items()):
+        for root in list(self._unjoined):
+            group = self._sharing[root]
             written = next((shadow for shadow in group if shadow.is_written), None)
-            if written is None or self._overlapping.pop(root, None) is None:
+            if written is None or root not in self._unjoined:  # the write has only begun
                 continue
+            self._unjoined.remove(root)
             self.joined.add(root)
             value = snapshot(written)
             for shadow in list(group):

@@ -168,6 +168,22 @@ def test_returned_views_share_memory(as_in_eager):
     assert as_in_eager(scenario).counts == (2, 1, 0)
 
 
+def test_a_row_chosen_by_a_tensor(as_in_eager):
+    def scenario(compiled):
+        x, read, view = (
+            paddle.rand([3, 2]),
+            compiled(lambda x, t: x[t] * 2),
+            compiled(lambda x, t: x[t]),
+        )
+        for t in map(paddle.to_tensor, (0, 2, -2)):
+            view(x, t).scale_(3.0)
+            yield read(x, t), x
+
+    outcome = as_in_eager(scenario)
+    assert outcome.counts == (4, 2, 0)
+    assert outcome.functions[0].programs[0].ops == ["take", "multiply"]
+
+
 def test_slices_of_a_data_set_share_one_trace():
     data, function = paddle.arange(40.0).reshape([10, 4]), to_static(lambda x, y: (x * y).sum())
     for at in range(8):
