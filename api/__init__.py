@@ -9,17 +9,19 @@ from math import nan as nan
 from math import pi as pi
 from typing import Any
 
-from twinstep import eager, prim, static, tensor_methods
+from twinstep import eager, framework, prim, static, tensor_methods
 from twinstep.autograd import enable_grad as enable_grad
 from twinstep.autograd import grad as grad
 from twinstep.autograd import is_grad_enabled as is_grad_enabled
 from twinstep.autograd import no_grad as no_grad
 from twinstep.autograd import set_grad_enabled as set_grad_enabled
+from twinstep.base.paths import lazy_names as _lazy_names
 from twinstep.framework import dtypes as _dtypes
 from twinstep.framework.registry import register_op as register_op
 from twinstep.framework.tensor import Size as Size
 from twinstep.framework.tensor import Tensor as Tensor
 from twinstep.linalg import cholesky as cholesky
+from twinstep.linalg import eigvalsh as eigvalsh
 from twinstep.linalg import inverse as inverse
 from twinstep.static.building import disable_static as disable_static
 from twinstep.static.building import enable_static as enable_static
@@ -29,6 +31,7 @@ from twinstep.version import full_version
 
 __version__ = full_version
 newaxis = None
+in_dygraph_mode = in_dynamic_mode
 
 dtype = _dtypes.DType
 bool = _dtypes.bool_
@@ -59,6 +62,11 @@ _LAZY["device"] += "".join(
     f" is_compiled_with_{part}" for part in ("cinn", "cuda", "custom_device", "rocm", "xpu")
 )
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+
+# Paddle's `framework` has these too, and model zoos import them from there.
+_IN_FRAMEWORK = """CPUPlace CUDAPlace ParamAttr dtype get_default_dtype grad in_dygraph_mode
+in_dynamic_mode load no_grad save seed set_default_dtype"""
+vars(framework)["__getattr__"] = _lazy_names(framework.__name__, {__name__: _IN_FRAMEWORK})
 
 
 def _program_html(program: static.Program) -> Any:

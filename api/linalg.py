@@ -25,6 +25,9 @@ from twinstep.tensor.attribute import finfo
 from twinstep.tensor.convention import Name, Out, export, one_of, public
 from twinstep.tensor.creation import clone
 from twinstep.tensor.joining import stack
+from twinstep.tensor.linalg import cross as cross
+from twinstep.tensor.linalg import matmul as matmul
+from twinstep.tensor.linalg import vecdot as vecdot
 from twinstep.tensor.manipulation import matrix_transpose as matrix_transpose
 from twinstep.tensor.manipulation import squeeze
 from twinstep.tensor.math import clip
@@ -33,9 +36,6 @@ from twinstep.tensor.matrices import tril, triu
 from twinstep.tensor.norms import matrix_norm as matrix_norm
 from twinstep.tensor.norms import norm as norm
 from twinstep.tensor.norms import vector_norm as vector_norm
-from twinstep.tensor.products import cross as cross
-from twinstep.tensor.products import matmul as matmul
-from twinstep.tensor.products import vecdot as vecdot
 
 
 class QR(NamedTuple):

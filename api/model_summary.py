@@ -92,7 +92,7 @@ def summary(
         raise op_error(ValueError, "summary", "give input_size or input")
     with context.mode.immediately():
         inputs = _made_inputs(input_size, dtypes) if input is None else [input]
-        rows = _rows(net, input if isinstance(input, list | tuple) else inputs)
+        rows = _rows(net, inputs)
         total = _count(net.parameters())
         trainable = _count(parameter for parameter in net.parameters() if parameter.trainable)
     table = Table("Layer (type)", "Input Shape", "Output Shape", "Param #")

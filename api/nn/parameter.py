@@ -42,6 +42,7 @@ class Parameter(Tensor):
     sparse_grad = False
     do_model_average = True
     is_distributed = False
+    block = None  # what `initializer(parameter, parameter.block)` passes
 
     def __init__(self, data: TensorLike = None, requires_grad: bool = True) -> None:
         device = data._type.device if isinstance(data, Tensor) else context.device

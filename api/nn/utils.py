@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
@@ -47,33 +47,19 @@ def _copy_into(layer: Layer, name: str, value: Tensor) -> None:
     layer.add_parameter(name, layer.create_parameter(value.shape, initializer, value.dtype))
 
 
-class _Reparametrisation:
-    """Computes a weight, as a hook, each time that its layer is called."""
+class _WeightNorm(NamedTuple):
+    """Computes the weight `name` of a layer from its direction and length."""
 
-    def __init__(self, name: str, dim: int | None) -> None:
-        self.name, self.dim = name, dim
+    name: str
+    dim: int | None
 
-    def weight(self, layer: Layer, update: bool) -> Tensor:
-        raise NotImplementedError
-
-    def attach(self, layer: L) -> L:
-        with context.mode.immediately(), using(recording=False):
-            setattr(layer, self.name, self.weight(layer, False))
-        layer.register_forward_pre_hook(self)
-        return layer
-
-    def __call__(self, layer: Layer, inputs: object) -> None:
-        setattr(layer, self.name, self.weight(layer, layer.training))
-
-
-class _WeightNorm(_Reparametrisation):
     def length(self, direction: Tensor) -> Tensor:
         if self.dim is None:
             return vector_norm(direction, 2, None, False)
         columns = reshape(direction, shape=(*direction._type.shape, 1))  # for a vector's sake
         return vector_norm(columns, 2, other_axes(columns.ndim, self.dim), False)
 
-    def weight(self, layer: Layer, update: bool) -> Tensor:
+    def __call__(self, layer: Layer) -> Tensor:
         direction: Tensor = getattr(layer, f"{self.name}_v")
         scale = getattr(layer, f"{self.name}_g") / at_least(self.length(direction), 1e-12)
         return direction * along(scale, self.dim or 0, direction.ndim)
@@ -86,42 +72,51 @@ def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
     """
     weight = layer.get_parameter(name) if name in layer._parameters else None
     axis = None if dim in (None, -1) or weight is None else as_axis(dim, weight, "weight_norm")
-    hook, weight = _WeightNorm(name, axis), _take_out(layer, name, "weight_norm")
+    rule, weight = _WeightNorm(name, axis), _take_out(layer, name, "weight_norm")
     with context.mode.immediately():
-        length = hook.length(weight)
+        length = rule.length(weight)
     _copy_into(layer, f"{name}_v", weight)
     _copy_into(layer, f"{name}_g", length)
-    return hook.attach(layer)
+    layer._derived = {**layer._derived, name: rule}
+    return layer
 
 
 def remove_weight_norm(layer: L, name: str = "weight") -> L:
     """Undo `weight_norm`, and keep the weight's present value."""
-    for key, (hook, *_) in layer._forward_pre_hooks.items():
-        if isinstance(hook, _WeightNorm) and hook.name == name:
-            with context.mode.immediately():
-                weight = hook.weight(layer, False)
-            del layer._forward_pre_hooks[key]
-            for suffix in ("", "_v", "_g"):
-                delattr(layer, name + suffix)
-            _copy_into(layer, name, weight)
-            return layer
-    raise op_error(ValueError, "remove_weight_norm", f"{name!r} has no weight norm")
+    if not isinstance(layer._derived.get(name), _WeightNorm):
+        raise op_error(ValueError, "remove_weight_norm", f"{name!r} has no weight norm")
+    with context.mode.immediately():
+        weight = getattr(layer, name)
+    layer._derived = {key: rule for key, rule in layer._derived.items() if key != name}
+    for suffix in ("_v", "_g"):
+        delattr(layer, name + suffix)
+    _copy_into(layer, name, weight)
+    return layer
 
 
-class _SpectralNorm(_Reparametrisation):
-    def __init__(self, name: str, dim: int, steps: int, eps: float) -> None:
-        super().__init__(name, dim)
-        self.steps, self.eps = steps, eps
+class _SpectralNorm(NamedTuple):
+    """Computes the weight `name` of a layer from the original and two singular vectors."""
 
-    def weight(self, layer: Layer, update: bool) -> Tensor:
-        weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
-        matrix = as_matrix(weight, self.dim or 0)
-        if update:
+    name: str
+    dim: int
+    steps: int
+    eps: float
+
+    def parts(self, layer: Layer) -> Iterator[Tensor]:
+        return (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
+
+    def improve(self, layer: Layer, inputs: object) -> None:
+        if layer.training:
+            weight, u, v = self.parts(layer)
             with using(recording=False):
+                matrix = as_matrix(weight, self.dim)
                 left, right = power_iteration(matrix, u, v, self.steps, self.eps)
                 assign(u, left)
                 assign(v, right)
-        return as_tensor(weight / (u @ (matrix @ v)))
+
+    def __call__(self, layer: Layer) -> Tensor:
+        weight, u, v = self.parts(layer)
+        return weight / (u @ (as_matrix(weight, self.dim) @ v))
 
 
 def spectral_norm(
@@ -151,7 +146,10 @@ def spectral_norm(
     for part, size in sizes.items():
         vector = context.mode.create_state(functools.partial(unit_vector, size))
         layer.register_buffer(f"{name}_{part}", vector)
-    return _SpectralNorm(name, dim, n_power_iterations, eps).attach(layer)
+    rule = _SpectralNorm(name, dim, n_power_iterations, eps)
+    layer._derived = {**layer._derived, name: rule}
+    layer.register_forward_pre_hook(rule.improve)
+    return layer
 
 
 def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) -> Tensor:

@@ -212,6 +212,15 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, float | np.floating)
 
 
+def whole(sizes: Any) -> Any:
+    """Return a size, or several, with floats rounded towards zero."""
+    if isinstance(sizes, list | tuple | np.ndarray) and getattr(sizes, "ndim", 1):
+        return [whole(size) for size in sizes]
+    if not _is_float(sizes):
+        return sizes
+    return astype(sizes, dtypes.int64) if isinstance(sizes, Tensor) else int(sizes)
+
+
 def _number(value: Any, op: str) -> Any:
     return float(value) if _is_float(value) else as_size(value, op)
 
@@ -286,7 +295,7 @@ def linspace(
     first, last = (
         reshape(operands.as_tensor(end, dtypes.float64), shape=()) for end in (start, stop)
     )
-    count = as_size(num, "linspace")
+    count = as_size(whole(num), "linspace")
     position, gaps = iota(size=count), derive("max", count - 1, 1)
     values = first + astype(position, dtypes.float64) * ((last - first) / gaps)
     return astype(ew.where(position == gaps, last, values), _or_default(dtype))

@@ -15,17 +15,17 @@ from twinstep.framework.tensor import Tensor
 from twinstep.tensor import (
     creation,
     indexing,
+    linalg,
     logic,
     manipulation,
     math,
     matrices,
     norms,
-    products,
     random,
     reduction,
     scattering,
     special,
-    statistics,
+    stat,
 )
 from twinstep.tensor.convention import Name, export, overwrite, public
 
@@ -40,7 +40,7 @@ _SAME_TYPE = {
     indexing: "masked_fill",
     matrices: "tril triu",
     norms: "renorm",
-    products: "addmm baddbmm",
+    linalg: "addmm baddbmm",
     scattering: "index_add index_fill index_put masked_scatter put_along_axis scatter scatter_add",
 }
 _OTHER_DTYPE = {
@@ -48,7 +48,7 @@ _OTHER_DTYPE = {
     logic: "equal greater_equal greater_than less less_equal less_than not_equal "
     "logical_and logical_not logical_or logical_xor",
     reduction: "cumsum",
-    statistics: "cumprod",
+    stat: "cumprod",
 }
 _OTHER_SHAPE = {manipulation: "flatten reshape squeeze t transpose unsqueeze"}
 

@@ -1,4 +1,4 @@
-"""Deformable convolution, region pooling and non-maximum suppression."""
+"""Deformable convolution, region pooling, box decoding and non-maximum suppression."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from twinstep import nn
 from twinstep.framework import dtypes
-from twinstep.framework.arithmetic import maximum
+from twinstep.framework.arithmetic import maximum, minimum
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_tensor, astype, floating, full
@@ -17,7 +17,7 @@ from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.batch_norm import along
 from twinstep.framework.ops.index import check_index
 from twinstep.framework.ops.reduce import cumsum, reduce_max
-from twinstep.framework.ops.shape import iota, reshape
+from twinstep.framework.ops.shape import concat, iota, reshape
 from twinstep.framework.ops.sliding import Slide, slid_shape
 from twinstep.framework.registry import register_op
 from twinstep.framework.sizes import new_symbol
@@ -29,8 +29,12 @@ from twinstep.nn.functional.vision import on_border, sample
 from twinstep.nn.layer.conv import _ConvNd
 from twinstep.nn.layer.layers import FunctionLayer
 from twinstep.nn.parameter import AttrLike
+from twinstep.tensor.creation import meshgrid
 
-__all__ = ["ConvNormActivation", "DeformConv2D", "RoIAlign", "deform_conv2d", "nms", "roi_align"]
+__all__ = [
+    "ConvNormActivation", "DeformConv2D", "RoIAlign", "deform_conv2d", "nms", "roi_align",
+    "yolo_box",
+]  # fmt: skip
 
 
 def deform_conv2d(
@@ -183,6 +187,52 @@ class RoIAlign(FunctionLayer):
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Any:
         """Pool the boxes."""
         return super().forward(x, boxes, boxes_num, aligned=aligned)
+
+
+def yolo_box(
+    x: Tensor,
+    img_size: Tensor,
+    anchors: Sequence[int],
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool = True,
+    name: str | None = None,
+    scale_x_y: float = 1.0,
+    iou_aware: bool = False,
+    iou_aware_factor: float = 0.5,
+) -> tuple[Tensor, Tensor]:
+    """Decode a YOLOv3 head into boxes (left, top, right, bottom) and their scores by class.
+
+    `img_size` holds each image's height and width. Both results are untracked, and zero where
+    the confidence is below `conf_thresh`.
+    """
+    op, x, count = "yolo_box", snapshot(floating(x), tracked=False), len(anchors) // 2
+    require_rank(x, [4], op)
+    batch, _, rows, columns = x.shape
+    require_shape(x, (batch, count * (5 + iou_aware + class_num), rows, columns), "the input", op)
+    require_shape(img_size := as_tensor(img_size, x.dtype), (batch, 2), "img_size", op, x)
+    fields = reshape(x[:, count * iou_aware :], shape=(batch, count, 5 + class_num, rows, columns))
+    fields = fields.transpose([0, 1, 3, 4, 2])
+    confidence = fields[..., 4:5].sigmoid()
+    if iou_aware:
+        overlap = x[:, :count, :, :, None].sigmoid()
+        confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
+    grid = as_tensor([columns, rows], x.dtype)
+    cells = as_tensor(meshgrid(iota(size=rows), iota(size=columns))[::-1], x.dtype)
+    offsets = (fields[..., :2].sigmoid() - 0.5) * scale_x_y + 0.5
+    centres = (cells.transpose([1, 2, 0]) + offsets) / grid
+    priors = reshape(as_tensor(anchors, x.dtype), shape=(count, 1, 1, 2))
+    halves = fields[..., 2:4].exp() * priors / (grid * (2 * downsample_ratio))
+    image = img_size[:, None, None, None, ::-1]
+    low, high = (centres - halves) * image, (centres + halves) * image
+    if clip_bbox:
+        low, high = maximum(low, 0), minimum(high, image - 1)
+    boxes, scores = (
+        ew.masked(confidence >= conf_thresh, values).flatten(1, 3)
+        for values in (concat(low, high, axis=4), fields[..., 5:].sigmoid() * confidence)
+    )
+    return boxes, scores
 
 
 def _suppress(

@@ -25,3 +25,11 @@ def test_several_inputs_with_their_dtypes():
             return super().forward(ids) * weights
 
     assert ts.summary(Both(5, 2), [(1, 3), (2,)], ["int64", "float32"])["total_params"] == 10
+
+
+def test_a_list_as_input_is_one_argument():
+    class Listed(nn.Linear):
+        def forward(self, pair):
+            return super().forward(pair[0]) + pair[1]
+
+    assert ts.summary(Listed(2, 1), input=[ts.ones([2]), ts.ones([1])])["total_params"] == 3

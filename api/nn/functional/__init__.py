@@ -1,6 +1,7 @@
 """The functions that layers compute, with their parameters as arguments."""
 
 # ruff: noqa: F403
+from twinstep.base.paths import share_names
 from twinstep.nn.functional.activation import *
 from twinstep.nn.functional.attention import *
 from twinstep.nn.functional.common import *
@@ -15,3 +16,6 @@ from twinstep.nn.functional.pooling import *
 from twinstep.nn.functional.recurrence import *
 from twinstep.nn.functional.resize import *
 from twinstep.nn.functional.vision import *
+from twinstep.tensor.matrices import diag_embed as diag_embed
+
+share_names(__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +22,7 @@ from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.options import require_rank, spatial_axes
 from twinstep.nn.functional.regions import adaptive_average
 from twinstep.tensor.convention import conventional, one_of
+from twinstep.tensor.creation import whole
 
 __all__ = ["interpolate", "upsample"]
 
@@ -32,13 +34,12 @@ _RANKS = {
     "bicubic": (4,),
     "trilinear": (5,),
 }
-_CUBIC = -0.75
 
 
-def _cubic_weight(distance: Tensor, near: bool) -> Tensor:
+def _cubic_weight(distance: Tensor, near: bool, slope: float = -0.75) -> Tensor:
     if near:
-        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
-    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+        return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+    return (((distance - 5) * distance + 8) * distance - 4) * slope
 
 
 def _read(x: Tensor, axis: int, index: Tensor) -> Tensor:
@@ -83,6 +84,29 @@ def _blend(
     return sum(others, first)
 
 
+def _smooth(
+    x: Tensor, axis: int, count: Extent, scale: float | None, cubic: bool, corners: bool
+) -> Tensor:
+    size, dtype = x._type.shape[axis], dtypes.common_dtype(x.dtype, dtypes.float32)
+    if corners:
+        ratio = (int(size) - 1) / (int(count) - 1) if count != 1 else 0
+    else:
+        ratio = int(size) / int(count) if scale is None else 1 / scale
+    width, radius = max(ratio, 1), 1 + cubic
+    centres = along(astype(iota(size=count), dtype) + 0.5, 0, 2) * ratio
+    taps = iota(size=2 * math.ceil(radius * width) + 1)
+    index = astype(ew.floor(centres - radius * width + 0.5), dtypes.int64) + taps
+    distance = ew.abs(astype(index, dtype) + 0.5 - centres) / width
+    weights = 1 - distance
+    if cubic:
+        weights = ew.where(distance < 1, *(_cubic_weight(distance, n, -0.5) for n in (True, False)))
+    weights = ew.masked((distance < radius) & (index >= 0) & (index < size), weights)
+    weights = astype(weights / weights.sum(1, keepdim=True), x.dtype)
+    trailing = (1,) * (x.ndim - 1 - axis)
+    terms = _read(x, axis, index) * reshape(weights, shape=weights._type.shape + trailing)
+    return terms.sum(axis + 1)
+
+
 def _scaled(size: Extent, scale: float) -> Extent:
     if isinstance(size, int):
         return int(size * scale)
@@ -94,7 +118,9 @@ def _targets(x: Tensor, axes: range, size: Any, scale_factor: Any) -> tuple[Shap
     """Return the new size of each axis, and its scale if that decided the size."""
     if (size is None) == (scale_factor is None):
         raise op_error(ValueError, "interpolate", "give either size or scale_factor", x)
-    given: Any = np.ravel(scale_factor).tolist() if size is None else as_shape(size, "interpolate")
+    given: Any = (
+        np.ravel(scale_factor).tolist() if size is None else as_shape(whole(size), "interpolate")
+    )
     if len(given) not in (1, len(axes)) or any(not isinstance(n, Dim) and n <= 0 for n in given):
         problem = f"expected a positive size or scale for {len(axes)} axes, not {list(given)}"
         raise op_error(ValueError, "interpolate", problem, x)
@@ -120,14 +146,15 @@ def interpolate(
     """Resize the spatial axes to `size`, or by `scale_factor`.
 
     With `align_corners` the first and last samples keep their places. Otherwise the cells'
-    centres line up, or for linear modes with `align_mode=1`, their starts.
+    centres line up, or for linear modes with `align_mode=1`, their starts. `antialias` widens
+    the filter when shrinking, as Pillow does.
     """
     op, x, mode = "interpolate", as_tensor(x), mode.lower()
     one_of(mode, tuple(_RANKS), "mode", op)
     one_of(align_mode, (0, 1), "align_mode", op)
     require_rank(x, _RANKS[mode], op)
-    if antialias:
-        raise op_error(NotImplementedError, op, "antialias=True is not supported")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise op_error(ValueError, op, f"antialias does not apply to {mode!r}")
     if align_corners and mode in ("nearest", "area"):
         raise op_error(ValueError, op, f"align_corners does not apply to {mode!r}")
     axes = spatial_axes(x, data_format or "NC", op)
@@ -141,6 +168,8 @@ def interpolate(
         scale = None if recompute_scale_factor else scale
         if mode == "nearest":
             x = _nearest(x, axis, count, scale)
+        elif antialias:
+            x = _smooth(floating(x), axis, count, scale, cubic, align_corners)
         else:
             x = _blend(floating(x), axis, count, scale, cubic, alignment)
     return x

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
+from twinstep.base.nesting import flatten
 from twinstep.framework import dtypes
 from twinstep.framework.dtypes import DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
@@ -21,23 +21,6 @@ from twinstep.nn.parameter import AttrLike, ParamAttr
 from twinstep.tensor.convention import one_of
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
-
-
-def map_nested(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply `function` to the matching leaves of nested lists, tuples and dicts."""
-    if isinstance(first, dict):
-        return {key: map_nested(function, *(x[key] for x in (first, *others))) for key in first}
-    if not isinstance(first, list | tuple):
-        return function(first, *others)
-    items = [map_nested(function, *group) for group in zip(first, *others, strict=True)]
-    return getattr(type(first), "_make", type(first))(items)
-
-
-def leaves(nested: Any) -> list[Any]:
-    """Return the leaves of nested lists, tuples and dicts."""
-    found: list[Any] = []
-    map_nested(found.append, nested)
-    return found
 
 
 class RNNCellBase(Layer):
@@ -62,7 +45,7 @@ class RNNCellBase(Layer):
         batch_dim_idx: int = 0,
     ) -> Any:
         """Return states filled with `init_value`, for the batch size that `batch_ref` has."""
-        batch = leaves(batch_ref)[0].shape[batch_dim_idx]
+        batch = flatten(batch_ref)[0].shape[batch_dim_idx]
 
         def filled(shape: Any, dtype: Any) -> Any:
             if isinstance(shape[0], list | tuple):
@@ -118,7 +101,7 @@ class BuiltInCell(RNNCellBase):
         """Return the gates, states and weights that the recurrence takes for [..., batch, size]."""
         if states is None:
             states = self.get_initial_states(inputs, batch_dim_idx=-2)
-        given, sizes = list(map(as_tensor, leaves(states))), leaves(self.state_shape)
+        given, sizes = list(map(as_tensor, flatten(states))), flatten(self.state_shape)
         if len(given) != len(sizes):
             raise op_error(ValueError, type(self).__name__, f"expected {len(sizes)} states", *given)
         for state, size in zip(given, sizes, strict=True):

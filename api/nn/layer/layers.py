@@ -8,6 +8,7 @@ import textwrap
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,6 +50,11 @@ def _add_hook(hooks: dict[object, Any], hook: object, prepend: bool = False) -> 
     for other in earlier if prepend else ():
         hooks[other] = hooks.pop(other)
     return HookHandle(hooks, key)
+
+
+def in_declarative_mode() -> bool:
+    """Return False. Models ask this to avoid Python that Paddle's `to_static` cannot convert."""
+    return False
 
 
 class Layer(Members):
@@ -124,6 +130,16 @@ class Layer(Members):
     def _full_name(self) -> str:
         """A FunctionLayer is numbered only when asked, so that a traced function may make one."""
         return unique_name(self._name_scope or _WORD_START.sub("_", type(self).__name__).lower())
+
+    @property
+    def _helper(self) -> SimpleNamespace:
+        """What layers that are modelled on Paddle's own ask for their dtype and parameters."""
+        return SimpleNamespace(
+            get_default_dtype=lambda: dtypes.default.float.name,
+            create_parameter=lambda attr, shape, *rest, **named: self.create_parameter(
+                shape, attr, *rest, **named
+            ),
+        )
 
     def full_name(self) -> str:
         """Return the unique name, such as `linear_0`, with which its parameters' names start."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from twinstep.framework.errors import op_error
@@ -65,6 +65,8 @@ class Members:
     _parameters: dict[str, Any]
     _buffers: dict[str, Any]
     _sub_layers: dict[str, Any]
+    _derived: Mapping[str, Callable[[Any], Tensor]] = {}
+    """Attributes that are computed from the layer each time that they are read."""
 
     def __init__(self) -> None:
         self._parameters, self._buffers, self._sub_layers = {}, {}, {}
@@ -77,6 +79,8 @@ class Members:
         for table in _TABLES:
             if name in vars(self).get(table, ()):
                 return vars(self)[table][name]
+        if name in self._derived:
+            return self._derived[name](self)
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -86,6 +90,9 @@ class Members:
             attributes.get(name, {}).clear()
             attributes[name] = Table(self, members)
             return
+        if name in self._derived:
+            problem = f"{name!r} is computed from other parameters; assign to those"
+            raise op_error(TypeError, type(self).__name__, problem)
         old = next((table for table in _TABLES if name in attributes.get(table, ())), None)
         new = _table_for(value)
         if hasattr(getattr(type(self), name, None), "__set__") or not (old or new):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from twinstep.base.nesting import flatten, map_structure
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_tensor
 from twinstep.framework.ops import elementwise as ew
@@ -19,8 +20,6 @@ from twinstep.nn.layer.cells import (
     GRUCell,
     LSTMCell,
     SimpleRNNCell,
-    leaves,
-    map_nested,
 )
 from twinstep.nn.layer.container import LayerList
 from twinstep.nn.layer.layers import Layer
@@ -54,17 +53,17 @@ def _run_steps(
     if states is None:
         states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
     order = -1 if reverse else 1
-    slices = map_nested(lambda x: iter(time_steps(x)[::order]), inputs)
+    slices = map_structure(lambda x: iter(time_steps(x)[::order]), inputs)
     outputs = []
-    for time in range(len(leaves(inputs)[0]))[::order]:
-        output, new = cell(map_nested(next, slices), states, **kwargs)
+    for time in range(len(flatten(inputs)[0]))[::order]:
+        output, new = cell(map_structure(next, slices), states, **kwargs)
         outputs.append(output)
         if lengths is not None:
-            new = map_nested(functools.partial(while_running, time, lengths), new, states)
+            new = map_structure(functools.partial(while_running, time, lengths), new, states)
         states = new
     if not outputs:
-        raise op_error(ValueError, "RNN", "the sequences have no steps", *leaves(inputs))
-    return map_nested(lambda *steps: as_tensor(steps), *outputs[::order]), states
+        raise op_error(ValueError, "RNN", "the sequences have no steps", *flatten(inputs))
+    return map_structure(lambda *steps: as_tensor(steps), *outputs[::order]), states
 
 
 def _run(
@@ -77,16 +76,16 @@ def _run(
     **kwargs: Any,
 ) -> tuple[Any, Any]:
     time_axis = 0 if time_major else 1
-    inputs = map_nested(lambda x: move_axis(as_tensor(x), time_axis, 0), inputs)
+    inputs = map_structure(lambda x: move_axis(as_tensor(x), time_axis, 0), inputs)
     lengths = None if sequence_length is None else as_tensor(sequence_length)
     if lengths is not None:
-        require_shape(lengths, leaves(inputs)[0]._type.shape[1:2], "sequence_length", "RNN")
+        require_shape(lengths, flatten(inputs)[0]._type.shape[1:2], "sequence_length", "RNN")
     # A cell that nobody has changed or hooked needs no call for each step.
     plain = getattr(cell.forward, "__func__", None) is BuiltInCell.forward
     hooked = cell._forward_pre_hooks or cell._forward_post_hooks
     run: Any = _run_built_in if plain and not hooked else _run_steps
     outputs, states = run(cell, inputs, states, lengths, reverse, **kwargs)
-    return map_nested(lambda x: move_axis(x, 0, time_axis), outputs), states
+    return map_structure(lambda x: move_axis(x, 0, time_axis), outputs), states
 
 
 class RNN(Layer):
@@ -127,7 +126,7 @@ class BiRNN(Layer):
         settings = sequence_length, self.time_major
         forwards, first = _run(self.cell_fw, inputs, first, *settings, False, **kwargs)
         backwards, second = _run(self.cell_bw, inputs, second, *settings, True, **kwargs)
-        joined = map_nested(lambda a, b: concat(a, b, axis=a.ndim - 1), forwards, backwards)
+        joined = map_structure(lambda a, b: concat(a, b, axis=a.ndim - 1), forwards, backwards)
         return joined, (first, second)
 
 
@@ -185,7 +184,7 @@ class RNNBase(LayerList):
         """Split states of shape [layers * directions, batch, size] by layer."""
         if initial_states is None:
             return [None] * self.num_layers
-        stacked = list(map(as_tensor, leaves(initial_states)))
+        stacked = list(map(as_tensor, flatten(initial_states)))
         count = self.num_layers * self.num_directions
         for at, states in enumerate(stacked):
             require_shape(states, shape := (count, *states.shape[1:]), "the states", self.mode)
@@ -204,7 +203,7 @@ class RNNBase(LayerList):
             if depth and self.training:
                 inputs = dropout(inputs, self.dropout)
             inputs, states = self[depth](inputs, states, sequence_length)
-            last += leaves(states)
+            last += flatten(states)
         if sequence_length is not None:
             time_axis = 0 if self.time_major else 1
             inside = sequence_mask(sequence_length, inputs.shape[time_axis], "bool")

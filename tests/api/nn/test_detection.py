@@ -39,3 +39,11 @@ def test_beam_search_finds_a_path_that_starts_worse():
     decoder = ts.nn.BeamSearchDecoder(cell, start_token=0, end_token=1, beam_size=2)
     paths, _ = ts.nn.dynamic_decode(decoder, ts.zeros([1, 1]), max_step_num=9)
     assert paths[0].T.tolist() == [[3, 1], [2, 1]]
+
+
+def test_yolo_boxes_lie_on_their_cells_and_doubtful_ones_are_zero(run):
+    x = np.zeros((1, 6, 1, 2))
+    x[0, 4, 0, 0] = -5
+    boxes, scores = run(lambda x: [*ops.yolo_box(x, [[16, 32]], [4, 6], 1, 0.3, 8)], x)
+    assert_allclose(boxes, [[[0, 0, 0, 0], [20, 2, 28, 14]]])
+    assert_allclose(scores, [[[0], [0.25]]])

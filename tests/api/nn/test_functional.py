@@ -206,3 +206,33 @@ def test_dropout_masks_whole_channels_and_keeps_the_mean():
 def test_bad_options_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(ts.ones([2, 2, 4, 4]))
+
+
+def test_antialiasing_widens_the_filter_and_sizes_may_be_floats():
+    row = normal(1, 1, 1, 6)
+    taps = np.array([[3, 3, 1, 0, 0, 0], [0, 1, 3, 3, 1, 0], [0, 0, 0, 1, 3, 3]])
+    result = F.interpolate(row, [1.0, 3.5], mode="bilinear", antialias=True)
+    assert_allclose(result.numpy(), row @ taps.T / taps.sum(1))
+    assert ts.linspace(0, 1, 3.0).tolist() == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.normalize(x, epsilon=0.5),
+        lambda x: F.group_norm(x, 1),
+        lambda x: F.batch_norm(x, np.zeros(2), np.ones(2), None, None, use_global_stats=False),
+        lambda x: ts.vision.ops.roi_align(x, np.array([[1.2, 1.1, 1.6, 1.5]]), [1, 0], 2),
+        lambda x: ts.scatter(ts.zeros_like(x), [1, 1], x),
+    ],
+)
+def test_gradients_that_differ_from_paddles_agree_with_finite_differences(function):
+    x, direction = normal(2, 2, 3, 3), normal(36).reshape(2, 2, 3, 3) * 1e-6
+
+    def loss(x):
+        result = function(ts.to_tensor(x) if isinstance(x, np.ndarray) else x)
+        return (result * normal(*result.shape) ** 2).sum()
+
+    _, gradient = with_gradient(loss)(ts.to_tensor(x))
+    change = (loss(x + direction) - loss(x - direction)).item() / 2
+    assert_allclose((gradient.numpy() * direction).sum(), change, rtol=1e-6)

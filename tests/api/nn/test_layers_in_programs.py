@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -159,3 +161,17 @@ def test_parameters_go_through_one_vector():
     vector = nn.utils.parameters_to_vector(source.parameters())
     nn.utils.vector_to_parameters(vector, target.parameters())
     assert vector.shape == [9] and target.weight.tolist() == source.weight.tolist()
+
+
+@pytest.mark.parametrize("reparametrise", [nn.utils.weight_norm, nn.utils.spectral_norm])
+def test_a_reparametrised_layer_is_copied_traced_once_and_saved(reparametrise, tmp_path):
+    layer, x = reparametrise(nn.Linear(4, 3)), ts.randn([2, 4])
+    twin = copy.deepcopy(layer)
+    traced = ts.jit.to_static(lambda x: twin(x), full_graph=True)
+    for _ in range(3):
+        assert_allclose(traced(x).numpy(), layer(x).numpy(), atol=1e-5)
+    assert traced.counts.reused == 2
+    ts.jit.save(layer.eval(), tmp_path / "net", [ts.static.InputSpec([-1, 4])])
+    assert_allclose(ts.jit.load(tmp_path / "net")(x).numpy(), layer(x).numpy(), atol=1e-5)
+    with pytest.raises(TypeError, match="computed from other parameters"):
+        layer.weight = ts.ones([4, 3])

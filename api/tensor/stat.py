@@ -33,7 +33,7 @@ from twinstep.tensor.indexing import take_along_axis
 from twinstep.tensor.joining import concat
 from twinstep.tensor.manipulation import flatten, moveaxis
 from twinstep.tensor.reduction import along
-from twinstep.tensor.sorting import Picked, argsort, searchsorted
+from twinstep.tensor.search import Picked, argsort, searchsorted
 
 _ROUNDINGS = {"lower": ew.floor, "higher": ew.ceil, "nearest": ew.round}
 

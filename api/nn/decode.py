@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from twinstep.base.nesting import flatten, map_structure
 from twinstep.framework import dtypes
 from twinstep.framework.arithmetic import where
 from twinstep.framework.operands import as_tensor, astype, full, scalar
@@ -16,7 +17,6 @@ from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.activation import log_softmax
 from twinstep.nn.functional.options import move_axis
 from twinstep.nn.functional.recurrence import gather_tree, of_beams
-from twinstep.nn.layer.cells import leaves, map_nested
 
 __all__ = ["BeamSearchDecoder", "dynamic_decode"]
 
@@ -68,9 +68,9 @@ class BeamSearchDecoder:
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, StateWrapper, Tensor]:
         """Return the first inputs and states, and which beams have finished."""
-        first = leaves(initial_cell_states)[0]
+        first = flatten(initial_cell_states)[0]
         shape = (first.shape[0], self.beam_size)
-        cells = map_nested(
+        cells = map_structure(
             lambda x: self._split(self.tile_beam_merge_with_batch(x, self.beam_size)),
             initial_cell_states,
         )
@@ -84,15 +84,15 @@ class BeamSearchDecoder:
         self, time: Tensor, inputs: Any, states: StateWrapper, **kwargs: Any
     ) -> tuple[OutputWrapper, StateWrapper, Any, Tensor]:
         """Return one step's outputs, the next states and inputs, and which beams have finished."""
-        merged = map_nested(lambda x: x.flatten(0, 1), (inputs, states.cell_states))
-        logits, cells = map_nested(self._split, tuple(self.cell(*merged, **kwargs)))
+        merged = map_structure(lambda x: x.flatten(0, 1), (inputs, states.cell_states))
+        logits, cells = map_structure(self._split, tuple(self.cell(*merged, **kwargs)))
         chances = log_softmax(logits if self.output_fn is None else self.output_fn(logits))
         words = chances.shape[-1]
         only_end = where(iota(size=words) == self.end_token, scalar(0, chances.dtype), _RULED_OUT)
         chances = where(states.finished.unsqueeze(2), only_end, chances)
         scores, choices = (chances + states.log_probs.unsqueeze(2)).flatten(1).topk(self.beam_size)
         parents, tokens = choices // words, choices % words
-        cells, finished, lengths = map_nested(
+        cells, finished, lengths = map_structure(
             lambda x: of_beams(x, parents), (cells, states.finished, states.lengths)
         )
         lengths = lengths + astype(~finished, lengths.dtype)
@@ -131,16 +131,16 @@ def dynamic_decode(
             finished, lengths = ended, getattr(new, "lengths", lengths)
         else:
             if impute_finished:
-                new = map_nested(functools.partial(_frozen, finished), states, new)
+                new = map_structure(functools.partial(_frozen, finished), states, new)
             finished, lengths = finished | ended, lengths + astype(~finished, dtypes.int64)
         states = new
         if finished.all():
             break
-    outputs = map_nested(lambda *each: as_tensor(each), *steps)
+    outputs = map_structure(lambda *each: as_tensor(each), *steps)
     if hasattr(decoder, "finalize"):
         outputs, states = decoder.finalize(outputs, states, lengths)
     if not output_time_major:
-        outputs = map_nested(lambda x: move_axis(x, 0, 1), outputs)
+        outputs = map_structure(lambda x: move_axis(x, 0, 1), outputs)
     return (outputs, states, lengths) if return_length else (outputs, states)
 
 
