@@ -10,7 +10,13 @@ LINE_BYTES = 64
 NO_LOOKAHEAD = 0, 0, 0
 # A block is runs of bytes, a pitch apart. The state is five words, of which two are the cursor.
 _RUN, _OFFSET, _LENGTH, _PITCH, _LINES_PER_TILE = range(5)
-_READ, _LEVEL_TWO, _DATA = 0, 2, 1
+_LEVEL_TWO, _DATA = 2, 1
+
+
+def prefetch(fn: Function, place: Value, writes: bool = False) -> None:
+    """Start fetching a cache line. This cannot fault."""
+    hints = (constant("i32", hint) for hint in (int(writes), _LEVEL_TWO, _DATA))
+    fn.call("void", "llvm.prefetch", place, *hints)
 
 
 def new_lookahead(fn: Function) -> Value:
@@ -21,7 +27,7 @@ def new_lookahead(fn: Function) -> Value:
 def aim(
     fn: Function, state: Value, start: Value, length: Value, pitch: Value, lines: Value
 ) -> None:
-    """Point at a block, of which each tile is to fetch `lines`. A prefetch cannot fault."""
+    """Point at a block, of which each tile is to fetch `lines`."""
     for word, value in enumerate((start, constant("i64", 0), length, pitch, lines)):
         fn.store(value, fn.offset(state, "i64", word))
 
@@ -35,8 +41,7 @@ def advance(fn: Function, state: Value) -> None:
         cursor = fn.load("ptr", places[_RUN]), fn.load("i64", places[_OFFSET])
         with fn.loop(0, lines, 1, cursor) as line:
             run, offset = line.carried
-            hints = (constant("i32", hint) for hint in (_READ, _LEVEL_TWO, _DATA))
-            fn.call("void", "llvm.prefetch", fn.offset(run, "i8", offset), *hints)
+            prefetch(fn, fn.offset(run, "i8", offset))
             offset = fn.add(offset, LINE_BYTES)
             ended = fn.compare(">=", offset, length)
             line.carried = [

@@ -1,6 +1,6 @@
 """The main strip kernel: register tiles of broadcast left elements times right vectors."""
 
-from twinstep.compiler.contraction.lookahead import advance
+from twinstep.compiler.contraction.lookahead import advance, prefetch
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -30,7 +30,6 @@ def outer_product_ir(registers: Registers) -> str:
                     with fn.loop(done, stop, width) as across:
                         if (height, width) == (TILE_ROWS, registers.panel_vectors):
                             advance(fn, strip.lookahead)
-                        totals = _tile(fn, registers, strip, starts[:height], across.index, width)
                         places = [
                             fn.offset(
                                 fn.offset(row, registers.type, across.index), registers.type, i
@@ -38,6 +37,9 @@ def outer_product_ir(registers: Registers) -> str:
                             for row in rows.sums[:height]
                             for i in range(width)
                         ]
+                        for place in places:  # Another core may hold the lines of the result.
+                            prefetch(fn, place, writes=True)
+                        totals = _tile(fn, registers, strip, starts[:height], across.index, width)
                         store_sums(fn, strip, totals, places)
                     done = stop
     return fn.text()
