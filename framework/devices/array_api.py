@@ -23,7 +23,7 @@ _SAME_NAME = (
 _RENAMED = {"neg": "negative", "bitwise_not": "bitwise_invert", "dot": "matmul", "modulus": "abs"}
 _MOVES = (
     "pow cast reshape transpose broadcast_to slice update_slice concat cumsum check_index take "
-    "scatter_add scatter_set flat_nonzero"
+    "scatter_add scatter_set flat_nonzero argsort topk"
 )
 
 
@@ -51,7 +51,6 @@ class ArrayApiBackend(Backend):
             "reduce_min": self._extreme(xp.min, math.inf),
             "argmax": self._position(xp.argmax),
             "argmin": self._position(xp.argmin),
-            "argsort": lambda x, **attrs: xp.astype(xp.argsort(self._number(x), **attrs), xp.int64),
             "erf": lambda x: beyond_standard.erf(xp, x),
             "random_bits": lambda key, *, shape: beyond_standard.philox(xp, key, shape),
         }
@@ -166,6 +165,14 @@ class ArrayApiBackend(Backend):
 
     def _scatter_set(self, x: Any, index: Any, updates: Any, *, axis: int) -> Any:
         return self._scatter(x, index, updates, axis, add=False)
+
+    def _argsort(self, x: Any, *, axis: int, descending: bool) -> Any:
+        order = self.xp.argsort(self._number(x), axis=axis, descending=descending)
+        return self.xp.astype(order, self.xp.int64)
+
+    def _topk(self, x: Any, *, axis: int, count: int, descending: bool) -> Any:
+        order = self._argsort(x, axis=axis, descending=descending)
+        return order[(*[slice(None)] * axis, slice(0, count), ...)]
 
     def _flat_nonzero(self, x: Any) -> Any:
         return self.xp.astype(self.xp.nonzero(self.xp.reshape(x, (-1,)))[0], self.xp.int64)

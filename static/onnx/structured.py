@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from twinstep.framework import dtypes
 from twinstep.framework.ir import Program
 from twinstep.framework.ops.sliding import Slide
-from twinstep.framework.sizes import Shape, known
+from twinstep.framework.sizes import Extent, Shape, known
 from twinstep.framework.types import TensorType, tensor_type
 from twinstep.static.onnx.graph import Graph, Value
 from twinstep.static.onnx.translations import translate, translates
@@ -73,9 +73,13 @@ def _conv_input_grad(
 
 
 @translates
+def _topk(g: Graph, x: Value, *, axis: int, count: Extent, descending: bool) -> str:
+    return g.many("TopK", 2, x, g.sizes([count]), axis=axis, largest=descending)[1]
+
+
+@translates
 def _argsort(g: Graph, x: Value, *, axis: int, descending: bool) -> str:
-    count = g.sizes([x.type.shape[axis]])
-    return g.many("TopK", 2, x, count, axis=axis, largest=descending)[1]
+    return _topk(g, x, axis=axis, count=x.type.shape[axis], descending=descending)
 
 
 def _subgraph(
