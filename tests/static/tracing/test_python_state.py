@@ -777,6 +777,32 @@ def test_data_that_shares_its_name_with_a_method_is_not_guarded():
     assert trainer.update.counts.reused == 4
 
 
+def test_writes_by_specialised_bytecode_are_noticed():
+    """A hot `a.b = c` takes CPython's short cuts, which the native guard must see through."""
+    config, table, x = Plain(), {}, paddle.ones([])
+    fresh = type("Fresh", (), {})()
+
+    def change(which, value):
+        global SCALE
+        if which == 0:
+            config.k = value
+        elif which == 1:
+            fresh.k = value
+        elif which == 2:
+            table["k"] = value
+        else:
+            SCALE = value
+
+    for step in range(4000):
+        change(step % 4, 1.0)
+    function = paddle.jit.to_static(lambda x: x * (config.k + fresh.k + table["k"] + SCALE))
+    for which in list(range(4)) * 20:
+        for value in (2.0, 1.0):
+            change(which, value)
+            assert [function(x).item() for _ in range(2)] == [3 + value] * 2
+    assert function.counts.traced == 5
+
+
 def test_an_equal_value_in_a_new_object_needs_no_new_trace():
     config = Plain()
     function = paddle.jit.to_static(lambda x: x * config.k + config.nan)
