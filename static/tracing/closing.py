@@ -249,6 +249,7 @@ class Closing:
         for place, tensor in self._made.items():
             objects[place] = tensor
         if self.replay.routine is not None:
+            self._tracer.evaluator.forget()
             self.replay.routine.plan(())
         with uninterrupted():
             (self._evaluate if self.replay.routine is None else self.replay.compute)(objects)

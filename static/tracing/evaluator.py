@@ -48,6 +48,10 @@ class Evaluator:
         """Say where an input's value is."""
         self._values[var] = tensor
 
+    def forget(self) -> None:
+        """Drop the values, so that new state is held alone and can be updated in place."""
+        self._values.clear()
+
     def _known(self, var: Var) -> Any:
         return value_of(self._values[var]) if var.constant is None else var.constant
 

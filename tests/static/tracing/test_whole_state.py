@@ -186,6 +186,23 @@ def growth(step, count):
         gc.enable()
 
 
+def test_the_first_step_does_not_copy_the_state_that_it_creates():
+    weight = paddle.create_parameter([1000], "float32")
+    adam, addresses = optimizer.Adam(parameters=[weight]), []
+
+    def moment_address():
+        return next(iter(adam._slots[weight].moments.values()))._data.ctypes.data
+
+    @to_static
+    def step():
+        weight.sum().backward()
+        adam.step()
+        addresses.append(moment_address())
+
+    step()
+    assert addresses == [moment_address()]
+
+
 def test_memory_is_flat_over_ten_thousand_steps():
     counter = Counter()
     assert growth(lambda: counter.step(paddle.to_tensor(1)), 10_000) < 10_000
