@@ -25,7 +25,9 @@ def place_buffers(uses: Sequence[Sequence[Node]]) -> tuple[dict[Node, int], int]
 
 
 def _padded(buffer: Node) -> int:
-    return max(buffer.nbytes + -buffer.nbytes % ALIGNMENT, ALIGNMENT)
+    lines = -(-buffer.nbytes // ALIGNMENT)
+    # Buffers that lie whole pages apart would compete for the same cache sets.
+    return ALIGNMENT * (lines + 5 * (lines % 64 == 0))
 
 
 class _Arena:

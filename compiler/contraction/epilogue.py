@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import Axes, Reader, Walk, address_of
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Kernel, Operand, Word
-from twinstep.compiler.native.function import Function, Value, as_value, constant_vector, vector
+from twinstep.compiler.native.function import (
+    ELEMENT_BYTES,
+    Function,
+    Value,
+    as_value,
+    constant_vector,
+    vector,
+)
 
 
 class Placement(NamedTuple):
@@ -75,6 +82,13 @@ class _Cursor:
             column = fn.mul(columns, fn.splat(self._stride, lanes))
         return fn.offset(self._start, self._access.element, column)
 
+    def fetch_below(self, column: Value, rows: Value, writes: bool) -> None:
+        """Ask for the same vector `rows` further down, to arrive while that strip is summed."""
+        fn, (element, even_rows, column_stride) = self._fn, self._access
+        if even_rows and column_stride == 1:
+            below = fn.offset(self.place(column), element, fn.mul(rows, self._rows.stride))
+            fn.prefetch(below, self._lanes * ELEMENT_BYTES[element], writes)
+
     def load(self, column: Value, mask: Value | None = None) -> Value:
         type_ = vector(self._access.element, self._lanes)
         return self._repeated or self._fn.load(type_, self.place(column), mask)
@@ -111,6 +125,8 @@ def _epilogue_ir(
             following = fn.intrinsic("smin", fn.add(step.index, lanes), last)
             step.carried = [following, *(each.load(following) for each in readers)]
             finish(row_sums, column, reads, None)
+            for cursor in cursors:
+                cursor.fetch_below(column, rows, cursor in writers)
     with fn.when(fn.compare("<", last, 0)):
         mask = fn.lane_mask(columns, lanes)
         with fn.loop(0, rows) as row:

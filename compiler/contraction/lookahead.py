@@ -3,20 +3,12 @@
 With few rows, a product otherwise waits on memory for about as long as it multiplies.
 """
 
-from twinstep.compiler.native.function import Function, Value, constant
+from twinstep.compiler.native.function import LINE_BYTES, Function, Value, constant
 
-LINE_BYTES = 64
 # The length, pitch and lines for `aim` that fetch nothing.
 NO_LOOKAHEAD = 0, 0, 0
 # A block is runs of bytes, a pitch apart. The state is five words, of which two are the cursor.
 _RUN, _OFFSET, _LENGTH, _PITCH, _LINES_PER_TILE = range(5)
-_LEVEL_TWO, _DATA = 2, 1
-
-
-def prefetch(fn: Function, place: Value, writes: bool = False) -> None:
-    """Start fetching a cache line. This cannot fault."""
-    hints = (constant("i32", hint) for hint in (int(writes), _LEVEL_TWO, _DATA))
-    fn.call("void", "llvm.prefetch", place, *hints)
 
 
 def new_lookahead(fn: Function) -> Value:
@@ -41,7 +33,7 @@ def advance(fn: Function, state: Value) -> None:
         cursor = fn.load("ptr", places[_RUN]), fn.load("i64", places[_OFFSET])
         with fn.loop(0, lines, 1, cursor) as line:
             run, offset = line.carried
-            prefetch(fn, fn.offset(run, "i8", offset))
+            fn.prefetch(fn.offset(run, "i8", offset))
             offset = fn.add(offset, LINE_BYTES)
             ended = fn.compare(">=", offset, length)
             line.carried = [

@@ -1,6 +1,6 @@
 """The main strip kernel: register tiles of broadcast left elements times right vectors."""
 
-from twinstep.compiler.contraction.lookahead import advance, prefetch
+from twinstep.compiler.contraction.lookahead import advance
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -38,7 +38,7 @@ def outer_product_ir(registers: Registers) -> str:
                             for i in range(width)
                         ]
                         for place in places:  # Another core may hold the lines of the result.
-                            prefetch(fn, place, writes=True)
+                            fn.prefetch(place, writes=True)
                         totals = _tile(fn, registers, strip, starts[:height], across.index, width)
                         store_sums(fn, strip, totals, places)
                     done = stop

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
 from twinstep.compiler.contraction.driver import Schedule
-from twinstep.compiler.contraction.lookahead import LINE_BYTES
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
-from twinstep.compiler.native.function import ELEMENT_BYTES
+from twinstep.compiler.native.function import ELEMENT_BYTES, LINE_BYTES
 from twinstep.compiler.native.pool import thread_count
 
 # The driver's two buffers. With a strip of the left operand, they fit a level 2 cache.

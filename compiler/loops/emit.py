@@ -16,6 +16,7 @@ from twinstep.compiler.native.function import (
 )
 
 _ZERO = as_value(0)
+_WRITE_AHEAD_BYTES = 1024  # A store stalls while its line is taken from the core that read it last.
 
 
 def kernel_text(kernel: LoopKernel) -> str:
@@ -257,6 +258,9 @@ class _StageEmitter:
     def _store(self, statement: Statement, where: _Lanes, value: Value) -> None:
         f, value = self._f, to_storage(self._f, value, statement.dtype)
         if len(where.addresses) == 1:
+            if where.lanes > 1 and not (statement.place and statement.place.in_scratch):
+                ahead = f.offset(where.addresses[0], "i8", _WRITE_AHEAD_BYTES)
+                f.prefetch(ahead, where.lanes * statement.dtype.itemsize, writes=True)
             f.store(value, where.addresses[0])
         else:
             for lane, address in enumerate(where.addresses):

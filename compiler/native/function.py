@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+LINE_BYTES = 64
+_LEVEL_TWO, _DATA_CACHE = 2, 1  # Arguments of llvm.prefetch.
 ELEMENT_BYTES = {
     "i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8, "ptr": 8,
 }  # fmt: skip
@@ -272,6 +274,13 @@ class Function:
         else:
             name = "llvm.masked.store" if address.lanes == 1 else "llvm.masked.scatter"
             self.call("void", name, value, address, mask or constant(address.like("i1"), 1))
+
+    def prefetch(self, address: Value, nbytes: int = 1, writes: bool = False) -> None:
+        """Start fetching the cache lines of `nbytes` from `address` on. This cannot fault."""
+        hints = [constant("i32", hint) for hint in (int(writes), _LEVEL_TWO, _DATA_CACHE)]
+        for start in range(0, nbytes, LINE_BYTES):
+            line = self.offset(address, "i8", start) if start else address
+            self.call("void", "llvm.prefetch", line, *hints)
 
     def start(self, label: str) -> None:
         """Begin the block `label`; the one before it must have ended in a branch or return."""
