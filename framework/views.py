@@ -166,11 +166,12 @@ def assign(target: Tensor, value: Tensor, op: str = "assign") -> Tensor:
     declared = target._type
     if value._type is declared and not context.recording:  # the short way, for optimizers
         mode = context.mode
+        data = mode.own(value)._data  # first, since in a trace it may make the target a view
         own = mode.own(target)
         if own._view is None:
             if mode is not Context.mode:  # eager would only find out if it may reuse the buffer
                 mode.begin_write(own)
-            own._data = mode.own(value)._data
+            own._data = data
             return target
     if value.dtype is not declared.dtype or shapes_differ(value._type.shape, declared.shape):
         problem = "an in-place result must keep the tensor's shape and dtype"
