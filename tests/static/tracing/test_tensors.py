@@ -129,6 +129,19 @@ def test_writes_reach_the_caller_however_the_arguments_alias(as_in_eager, first)
     assert as_in_eager(scenario, full_graph=True).counts[0] >= 2
 
 
+def test_a_value_that_turns_out_to_overlap_its_target():
+    @to_static
+    @paddle.no_grad()
+    def function(a, b):
+        a.scale_(2.0)
+        a.set_value(b)
+
+    x = paddle.arange(4.0)
+    with pytest.warns(TracingWarning, match="memory that an argument shares"):
+        function(x[:3], x[1:])
+    assert x.tolist() == [2, 4, 3, 3]
+
+
 def test_an_argument_that_is_also_reached_as_state(as_in_eager):
     def scenario(compiled):
         state = paddle.zeros([3])
