@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from twinstep.framework.context import context, using
 from twinstep.framework.errors import op_error
@@ -47,7 +48,8 @@ def _copy_into(layer: Layer, name: str, value: Tensor) -> None:
     layer.add_parameter(name, layer.create_parameter(value.shape, initializer, value.dtype))
 
 
-class _WeightNorm(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _WeightNorm:
     """Computes the weight `name` of a layer from its direction and length."""
 
     name: str
@@ -94,7 +96,8 @@ def remove_weight_norm(layer: L, name: str = "weight") -> L:
     return layer
 
 
-class _SpectralNorm(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _SpectralNorm:
     """Computes the weight `name` of a layer from the original and two singular vectors."""
 
     name: str

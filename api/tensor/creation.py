@@ -40,6 +40,8 @@ def to_tensor(
     data: TensorLike, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True
 ) -> Tensor:
     """Copy a number, nested lists, an array or a tensor into a new tensor with no history."""
+    if isinstance(dtype, str) and dtype == "float":  # float64 everywhere else, as in Paddle
+        dtype = dtypes.float32
     return placed(
         snapshot(operands.as_tensor(data, dtype), tracked=False), place, not stop_gradient
     )
@@ -214,7 +216,8 @@ def _is_float(value: Any) -> bool:
 
 def whole(sizes: Any) -> Any:
     """Return a size, or several, with floats rounded towards zero."""
-    if isinstance(sizes, list | tuple | np.ndarray) and getattr(sizes, "ndim", 1):
+    sizes = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
+    if isinstance(sizes, list | tuple):
         return [whole(size) for size in sizes]
     if not _is_float(sizes):
         return sizes

@@ -45,6 +45,18 @@ def test_layers_modelled_on_paddles_own():
     nn.initializer.Constant(3.0)(weight, weight.block)
     assert weight.tolist() == [3, 3]
     assert nn.loss.MSELoss is nn.MSELoss
+    assert ts.assign(weight, layer.create_tensor()).tolist() == [3, 3]
+
+
+def test_subclasses_can_read_and_change_the_options():
+    class Wider(nn.MaxPool2D):
+        def forward(self, x):
+            self.ksize += 1
+            return super().forward(x), self.name
+
+    pooled, name = Wider(2)(ts.ones([1, 1, 6, 6]))
+    assert (pooled.shape, name) == ([1, 1, 2, 2], None)
+    assert (nn.AdaptiveAvgPool2D(1)._name, nn.PixelShuffle(2)._upscale_factor) == (None, 2)
 
 
 def test_nests_keep_their_kinds_and_list_leaves_by_sorted_key():

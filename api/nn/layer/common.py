@@ -227,6 +227,8 @@ def _unflatten(input: Tensor, axis: int, shape: Any) -> Tensor:
 class CosineSimilarity(FunctionLayer):
     """Gives the cosine of the angle between two inputs' vectors."""
 
+    _prefix = "_"
+
     @conventional
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(F.cosine_similarity, axis=axis, eps=eps)

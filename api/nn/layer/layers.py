@@ -162,6 +162,18 @@ class Layer(Members):
             _convert(parameter, device, None)
         return parameter
 
+    def create_tensor(
+        self,
+        name: str | None = None,
+        persistable: bool | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """Return an empty tensor, for `twinstep.assign` to fill."""
+        tensor = as_tensor([], dtype or self._dtype)
+        tensor.name = f"{self._full_name}.{name or unique_name('_generated_var')}"
+        tensor.persistable = bool(persistable)
+        return tensor
+
     def train(self, mode: bool = True) -> Self:
         """Put this layer and all below it in training mode, or with False in evaluation mode."""
         for layer in self.sublayers(include_self=True):
@@ -299,6 +311,7 @@ class Layer(Members):
         return "{}({})".format(type(self).__name__, "\n".join(lines))
 
     set_dict = load_dict = set_state_dict
+    create_variable = create_tensor
     register_forward_hook = register_forward_post_hook
     add_module = register_module = Members.add_sublayer
     register_parameter = Members.add_parameter
@@ -355,15 +368,20 @@ def _convert(tensor: Tensor, device: Any, dtype: DTypeLike | None) -> None:
 class FunctionLayer(Layer):
     """A layer that calls `function` with its inputs and the options that it was made with.
 
-    Each option is an attribute, named with `_prefix` in front.
+    Each option is an attribute, named as in `_spellings` or else with `_prefix` in front.
+    Subclasses in model zoos read these, and pass on the name, which has no effect.
     """
 
     _prefix = ""
+    _spellings: Mapping[str, str] = {}
+    name = _name = None
 
     def __init__(self, function: Callable[..., Any], /, **options: Any) -> None:
         super().__init__()
         self._function = function
-        self._attributes = tuple((option, self._prefix + option) for option in options)
+        self._attributes = tuple(
+            (option, self._spellings.get(option, self._prefix + option)) for option in options
+        )
         for option, attribute in self._attributes:
             setattr(self, attribute, options[option])
 

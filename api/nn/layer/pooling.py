@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from twinstep.nn import functional as F
@@ -13,6 +14,10 @@ __all__ = [
     "AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "AvgPool1D", "AvgPool2D", "AvgPool3D", "MaxPool1D",
     "MaxPool2D", "MaxPool3D", "MaxUnPool2D",
 ]  # fmt: skip
+
+
+class _Pool(FunctionLayer):
+    _spellings: Mapping[str, str] = {"kernel_size": "ksize", "divisor_override": "divisor"}
 
 
 class _AdaptivePool(FunctionLayer):
@@ -41,7 +46,7 @@ class MaxPool1D(FunctionLayer):
         )
 
 
-class MaxPool2D(FunctionLayer):
+class MaxPool2D(_Pool):
     """Applies `functional.max_pool2d`."""
 
     def __init__(
@@ -65,7 +70,7 @@ class MaxPool2D(FunctionLayer):
         )
 
 
-class MaxPool3D(FunctionLayer):
+class MaxPool3D(_Pool):
     """Applies `functional.max_pool3d`."""
 
     def __init__(
@@ -111,7 +116,7 @@ class AvgPool1D(FunctionLayer):
         )
 
 
-class AvgPool2D(FunctionLayer):
+class AvgPool2D(_Pool):
     """Applies `functional.avg_pool2d`."""
 
     def __init__(
@@ -137,7 +142,7 @@ class AvgPool2D(FunctionLayer):
         )
 
 
-class AvgPool3D(FunctionLayer):
+class AvgPool3D(_Pool):
     """Applies `functional.avg_pool3d`."""
 
     def __init__(
@@ -215,7 +220,7 @@ class AdaptiveMaxPool3D(_AdaptivePool):
         super().__init__(F.adaptive_max_pool3d, output_size=output_size, return_mask=return_mask)
 
 
-class MaxUnPool2D(FunctionLayer):
+class MaxUnPool2D(_Pool):
     """Applies `functional.max_unpool2d`."""
 
     def __init__(

@@ -81,6 +81,8 @@ class UpsamplingBilinear2D(FunctionLayer):
 class PixelShuffle(FunctionLayer):
     """Applies `functional.pixel_shuffle`."""
 
+    _prefix = "_"
+
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
@@ -89,6 +91,8 @@ class PixelShuffle(FunctionLayer):
 
 class PixelUnshuffle(FunctionLayer):
     """Applies `functional.pixel_unshuffle`."""
+
+    _prefix = "_"
 
     def __init__(
         self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
@@ -100,6 +104,8 @@ class PixelUnshuffle(FunctionLayer):
 
 class ChannelShuffle(FunctionLayer):
     """Applies `functional.channel_shuffle`."""
+
+    _prefix = "_"
 
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(F.channel_shuffle, groups=groups, data_format=data_format)
