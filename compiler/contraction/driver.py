@@ -31,6 +31,8 @@ class Schedule(NamedTuple, Generic[Number]):
     sums_row_step: Number
     row_blocks: Number
     column_blocks: Number
+    # Units run down this many row blocks, then across the columns, then on to the next rows.
+    row_run: Number
     units: Number
     units_per_item: Number
     # The two buffers on the stack. Each page of them is probed on entry, so small jobs keep small.
@@ -92,8 +94,10 @@ class _Driver:
 
     def _unit(self, unit: Value) -> None:
         fn, schedule, steps, element = self.fn, self.schedule, self.steps, self.element
-        rest, row_block = self._divide(unit, schedule.row_blocks)
-        result_batch, column_block = self._divide(rest, schedule.column_blocks)
+        rest, row_in_run = self._divide(unit, schedule.row_run)
+        rest, column_block = self._divide(rest, schedule.column_blocks)
+        result_batch, run_start = self._divide(fn.mul(rest, schedule.row_run), schedule.row_blocks)
+        row_block = fn.add(run_start, row_in_run)
         span, batch = self._divide(result_batch, schedule.batches)
         first_row = fn.mul(row_block, schedule.block_rows)
         first_column = fn.mul(column_block, schedule.block_columns)

@@ -204,7 +204,8 @@ class Planner:
         if self.stressed:
             method = method.limited(depth=7)
         registers = Registers.of(element, self.target)
-        spans = count_spans(extents, registers, self.stressed)
+        over_rows = product.left_axes[1].strides[-1:] == (1,)
+        spans = count_spans(extents, registers, over_rows, self.stressed)
         if spans == 1:
             return self._drive(product, method)
         spans = ceil_div(extents.depth, ceil_div(extents.depth, spans))

@@ -63,16 +63,23 @@ def _even_block(size: int, blocks: int, multiple: int) -> int:
     return _round_up(max(1, ceil_div(size, blocks)), multiple)
 
 
-def count_spans(extents: Extents, registers: Registers, stressed: bool) -> int:
-    """Into how many separately scheduled parts to cut the sum."""
+def count_spans(extents: Extents, registers: Registers, over_rows: bool, stressed: bool) -> int:
+    """Into how many separately scheduled parts to cut the sum.
+
+    A sum `over_rows` of both operands, as in a weight gradient, is at least halved if they far
+    outweigh the result: each core then reads the rows that it wrote itself.
+    """
     batches, rows, columns, depth = extents
     if stressed:
         return 2 if depth > 16 else 1
     vectors = batches * rows * ceil_div(columns, registers.lanes)
+    work = vectors * depth
+    outweighs = depth * (rows + columns) >= 4 * rows * columns
+    least = 2 if over_rows and outweighs and batches == 1 and work >= 4 * _LEAST_ITEM_WORK else 1
     if vectors > _SMALL_RESULT:
-        return 1
-    most = min(_MOST_SPANS, depth // _LEAST_SPAN, vectors * depth // (2 * _LEAST_ITEM_WORK))
-    return 1 << max(1, most).bit_length() - 1
+        return least
+    most = min(_MOST_SPANS, depth // _LEAST_SPAN, work // (2 * _LEAST_ITEM_WORK))
+    return 1 << max(least, most).bit_length() - 1
 
 
 def plan_blocks(
@@ -92,6 +99,11 @@ def plan_blocks(
     work = products * _block_work(rows, columns, span, limits.cost, registers)
     items, threads = _count_items(work), thread_count()
 
+    # If the left operand and the result outweigh the right operand, each thread keeps to the same
+    # rows as in the kernels before and after, so that those stay in its own core's cache.
+    by_rows = items > 1 and products == 1 and rows * (depth + columns) > 2 * depth * columns
+    by_rows = by_rows and rows >= 4 * TILE_ROWS * threads
+
     def cuts() -> Iterator[tuple[int, int]]:
         """Block shapes that fit the buffers, and of which there are about `items` or more."""
         fewest = ceil_div(columns, panel if stressed else most_columns)
@@ -104,7 +116,8 @@ def plan_blocks(
                 )
             others = products * ceil_div(columns, width)
             row_blocks = max(ceil_div(rows, most_rows), ceil_div(items, others))
-            for count in {row_blocks, _round_up(row_blocks, threads // math.gcd(threads, others))}:
+            counts = {row_blocks, _round_up(row_blocks, threads // math.gcd(threads, others))}
+            for count in [_round_up(row_blocks, threads)] if by_rows else counts:
                 multiple = 1 if count == 1 else TILE_ROWS if rows > 16 * TILE_ROWS * count else 2
                 yield _even_block(rows, count, multiple), width
 
@@ -129,6 +142,7 @@ def plan_blocks(
         sums_row_step=block_columns,
         row_blocks=row_blocks,
         column_blocks=column_blocks,
+        row_run=row_blocks // math.gcd(row_blocks, threads) if by_rows else row_blocks,
         units=units,
         units_per_item=1 if stressed else max(1, units // (1 if items == 1 else 4 * items)),
         panels_size=block_depth * _round_up(block_columns, panel),
