@@ -116,6 +116,7 @@ TRANSLATIONS.update(
     cumsum=lambda g, x, *, axis: g("CumSum", x, g.scalar(axis)),
     take=lambda g, x, index, *, axis: g("Gather", x, index, axis=axis),
     stop_gradient=lambda g, x: x,
+    py_layer_result=lambda g, result, *inputs: result,
     size=lambda g, *, value: g.scalar(value),
     flat_nonzero=lambda g, x: g.reshape(g("NonZero", g.reshape(x, [x.type.size])), [-1]),
 )

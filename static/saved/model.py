@@ -19,8 +19,8 @@ from twinstep.framework.variable import Var
 from twinstep.nn.layer.layers import Layer
 from twinstep.nn.parameter import Parameter
 from twinstep.prim.decomposition import decompose
-from twinstep.static.marking import stop_gradient
-from twinstep.static.tracing.export import export
+from twinstep.static.control_ops import stop_gradient
+from twinstep.static.tracing.export import export, py_layer_result
 
 Role = Literal["trainable", "frozen", "buffer", "random"]
 
@@ -81,7 +81,9 @@ def freeze(
 
     with using(device=CPU):
         types = [tensor_type(var.type.shape, var.type.dtype) for var in pruned.inputs]
-        lowered = decompose(replay(pruned, _on_the_cpu, types), kept={stop_gradient})
+        lowered = decompose(
+            replay(pruned, _on_the_cpu, types), kept={stop_gradient, py_layer_result}
+        )
     lowered = prune(lowered, lowered.outputs)
     return Model(lowered, [var.name for var in feeds], list(map(weight, state)), result)
 

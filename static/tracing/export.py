@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from twinstep.autograd.py_layer import PyLayer, PyLayerContext, stand_in
 from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.ir import Program
+from twinstep.framework.ops.shape import reshape
+from twinstep.framework.registry import register_op
 from twinstep.framework.tensor import Tensor
 from twinstep.static import nest
 from twinstep.static.building import declared_type
@@ -34,6 +37,31 @@ class _Exporter(MarkingBuilder):
             )
             raise op_error(RuntimeError, "jit.save", problem, tensor)
         return super().read(tensor)
+
+
+def _lost(g: Tensor) -> NoReturn:
+    problem = "its backward is Python code, which a saved Program does not hold"
+    raise op_error(NotImplementedError, "PyLayer", f"{problem}; freeze what comes before it")
+
+
+# Passes on a PyLayer's result, and makes a gradient for the PyLayer's inputs an error, not a zero.
+py_layer_result = register_op(
+    "py_layer_result",
+    lambda result, *inputs: result,
+    None,
+    _lost,
+    lambda result, *inputs: reshape(result, shape=result._type.shape),
+    moves=True,
+)
+
+
+def _forward_only(layer: type[PyLayer], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with using(recording=False):
+        result = layer.forward(PyLayerContext(), *args, **kwargs)
+    inputs = [x for x in nest.leaves([args, kwargs]) if isinstance(x, Tensor)]
+    return nest.map_leaves(
+        lambda x: py_layer_result(x, *inputs) if isinstance(x, Tensor) else x, result
+    )
 
 
 def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None) -> Exported:
@@ -74,7 +102,11 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any] | None = None
                 input_spec, itertools.chain(names, itertools.repeat("x")), strict=False
             )
         ]
-        result = function(*arguments)
+        token = stand_in.set(_forward_only)
+        try:
+            result = function(*arguments)
+        finally:
+            stand_in.reset(token)
         for leaf in nest.leaves(result):
             if isinstance(leaf, Tensor):
                 builder.program.outputs += builder.results([leaf])

@@ -82,6 +82,20 @@ def test_gradients_stop_where_they_stopped_in_the_source(tmp_path):
     assert ts.grad(ts.jit.load(tmp_path / "f")(x), x)[0].item() == 9
 
 
+def test_a_py_layer_keeps_its_forward_and_refuses_its_gradient(tmp_path):
+    class Sign(ts.autograd.PyLayer):
+        forward = staticmethod(lambda ctx, x: x.sign())
+        backward = staticmethod(lambda ctx, grad: grad)
+
+    ts.jit.save(lambda x: Sign.apply(x) * x, tmp_path / "f", [InputSpec([])])
+    loaded = ts.jit.load(tmp_path / "f")
+    assert loaded(ts.to_tensor(-3.0)).item() == 3
+    y = loaded(ts.to_tensor(-3.0, stop_gradient=False))
+    assert y.item() == 3
+    with pytest.raises(NotImplementedError, match="PyLayer"):
+        y.backward()
+
+
 def looped(x):
     _, y = static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, y * x], [ts.zeros([]), x])
     return static.nn.cond(x.sum() > 0, lambda: y, lambda: -x), x[x > 1]
