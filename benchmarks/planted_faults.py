@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import ast
 import gc
+import importlib
 import itertools
 import os
 import random
@@ -28,7 +29,7 @@ import numpy as np
 
 import twinstep.compiler.runner
 from twinstep.check.cases.table import entries
-from twinstep.check.lanes import Examination
+from twinstep.check.lanes import ACCURACY, COMPOSITE, DIFFERENCES, EXPECTED, Examination
 from twinstep.check.sweep import FUZZ, Task, table_tasks
 from twinstep.check.tolerance import distance
 from twinstep.check.widened import widen
@@ -39,8 +40,16 @@ SOURCES = ["framework/ops/*.py", "prim/rules/*.py", "compiler/loops/*.py"]
 SOURCES += [f"compiler/{name}.py" for name in ("simplify", "builder", "fusion", "padding", "arena")]
 AREAS = ["kernel", "shape rule", "gradient rule", "composite rule", "compiler pass"]
 PRELOAD = ["__main__", "scipy.special", "scipy.linalg", "ml_dtypes"]
-SECONDS_PER_FAULT = 15  # of processor time
+UNCOMPILED = [COMPOSITE, EXPECTED, ACCURACY, DIFFERENCES]
+SECONDS_PER_FAULT = 6  # of processor time
 RESHAPING = {"reshape", "_shaped", "sum_to", "swap_last", "transpose", "broadcast_to", "squeeze"}
+
+
+class Trial(NamedTuple):
+    """A case, and whether to run it in the compiled lane too, which costs most of the time."""
+
+    task: Task
+    compiled: bool
 
 
 class Fault(NamedTuple):
@@ -123,6 +132,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 def plant(fault: Fault) -> None:
     """Give every live function of the file the code that it has after the edit."""
     path = ROOT / fault.file
+    importlib.import_module("twinstep." + fault.file.removesuffix(".py").replace("/", "."))
     tree = ast.parse(path.read_text())
     before = compile(tree, path, "exec", dont_inherit=True)
     target = list(ast.walk(tree))[fault.position]
@@ -154,9 +164,9 @@ def _numbered(module: types.CodeType) -> Iterator[tuple[int, types.CodeType]]:
         yield seen[code.co_qualname, code.co_firstlineno], code
 
 
-def reached(job: tuple[Task, frozenset[tuple[str, int]]]) -> set[tuple[str, int]]:
-    """Return those of the lines that a case runs."""
-    task, lines = job
+def reached(job: tuple[Trial, frozenset[tuple[str, int]]]) -> set[tuple[str, int]]:
+    """Return those of the lines that a case runs, and line 0 of each of their files."""
+    (task, compiled), lines = job
     found = set()
     files = {str(ROOT / file): file for file, _ in lines}
 
@@ -168,24 +178,24 @@ def reached(job: tuple[Task, frozenset[tuple[str, int]]]) -> set[tuple[str, int]
 
     sys.settrace(trace)
     try:
-        Examination(task.subject())
+        Examination(task.subject(), None if compiled else [COMPOSITE])
     finally:
         sys.settrace(None)
-    return found & lines
+    return found & lines | {(file, 0) for file, _ in found}
 
 
-def examine(job: tuple[Fault | None, Sequence[Task]]) -> str | list[list[Any]]:
-    """Return the first failure, or else the results of each case that there was time for."""
+def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]]:
+    """Return the first case that fails, or else the results of each case that there was time for."""
     fault, tasks = job
     if fault is not None:
         plant(fault)
     results = []
-    for task in tasks:
+    for task, compiled in tasks:
         if fault is not None and time.process_time() > SECONDS_PER_FAULT:
             break
-        examination = Examination(task.subject())
+        examination = Examination(task.subject(), None if compiled else UNCOMPILED)
         if examination.failures:
-            return f"{examination.subject.name}: {examination.failures[0].lane}"
+            return Trial(task, compiled)
         results.append([x for run in examination.results.values() for x in run.values()])
     return results
 
@@ -198,35 +208,52 @@ def _differ(first: Any, second: Any) -> bool:
     return bool((distance(first, second) > rounding * sizes.max(initial=1)).any())
 
 
-def verdict(fault: Fault, tasks: Sequence[Task]) -> str:
+def verdict(fault: Fault, tasks: Sequence[Trial]) -> str:
     """Return "caught", "missed" (results changed), "no effect" (none did) or "not reached"."""
 
-    def in_new_process(job: tuple[Fault | None, Sequence[Task]]) -> Any:
+    def in_new_process(job: tuple[Fault | None, Sequence[Trial]]) -> Any:
         [(_, result)] = run_isolated(examine, [job], 1, preload=PRELOAD)
         return result
 
     if not tasks:
         return "not reached"
     faulty = in_new_process((fault, tasks))
-    if isinstance(faulty, str | Death):
+    if isinstance(faulty, Death):
         return "caught"
-    clean = in_new_process((None, tasks[: len(faulty)]))
-    if isinstance(clean, str | Death):
-        raise RuntimeError(f"the clean tree fails: {clean}")
+    clean = in_new_process((None, [faulty] if isinstance(faulty, Trial) else tasks[: len(faulty)]))
+    if isinstance(clean, Trial):  # a case that fails without the fault shows nothing
+        return verdict(fault, [trial for trial in tasks if trial.task != clean.task])
+    if isinstance(faulty, Trial):
+        return "caught"
     with np.errstate(all="ignore"):
         changed = any(map(_differ, itertools.chain(*clean), itertools.chain(*faulty)))
     return "missed" if changed else "no effect"
 
 
-def cases_to_try(reaching: list[Task], rng: random.Random) -> list[Task]:
-    """Return some of the cases that reach a fault, then all the cases of their ops."""
-    ops = [op for op, _ in Counter(task.op for task in reaching).most_common(12) if op != FUZZ]
+def cases_to_try(
+    fault: Fault, reaching: dict[tuple[str, int], list[Task]], rng: random.Random
+) -> list[Trial]:
+    """Return cases that reach a fault, then all the cases of the ops that reach it most often."""
+    found = reaching[fault.file, fault.line] or reaching[fault.file, 0]
+    first = rng.sample(found, min(len(found), 150))
+    if fault.area == "compiler pass":
+        return [Trial(task, True) for task in first]
+    counts = Counter(task.op for task in found if task.op != FUZZ)
+    ops = sorted(counts, key=lambda op: (Path(fault.file).stem not in op, -counts[op]))[:10]
     rest = [task for op in ops for task in table_tasks([op], 0, full=True) if task.op == op]
-    return [*rng.sample(reaching, min(len(reaching), 80)), *rng.sample(rest, len(rest))]
+    rng.shuffle(rest)
+    # A primitive's kernel has no rule to differ from, so only the compiled lane can catch it.
+    always = fault.area == "kernel" and fault.file.endswith(("elementwise.py", "shape.py"))
+    return [
+        *(Trial(task, False) for task in first[:40]),
+        *(Trial(task, True) for task in first[:20]),
+        *(Trial(task, always) for task in rest),
+        *(Trial(task, True) for task in rest),
+    ]
 
 
 def main() -> None:
-    """Plant the faults, and print the counts and every fault that was not caught."""
+    """Plant the faults, and print what became of each, and the counts."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)
@@ -239,29 +266,28 @@ def main() -> None:
     faults = [x for area in AREAS for x in [x for x in possible if x.area == area][:share]]
     faults += [x for x in possible if x.kind == "overwrite for add" and x not in faults]
 
-    survey = [
-        Task(entry.name, 0, position)
-        for entry in entries()
-        for chosen in [{case.seed for case in entry.sample(0, 3 + len(entry.forms) // 12)}]
-        for position, case in enumerate(entry.cases())
-        if case.seed in chosen
-    ]
-    survey += [Task(FUZZ, 0, number) for number in range(100)]
+    survey = [Trial(Task(FUZZ, 0, number), True) for number in range(40)]
+    for entry in entries():
+        chosen = [case.seed for case in entry.sample(0, 5 + len(entry.forms) // 5)]
+        survey += [
+            Trial(Task(entry.name, 0, position), case.seed == chosen[0])
+            for position, case in enumerate(entry.cases())
+            if case.seed in chosen
+        ]
     lines = frozenset((fault.file, fault.line) for fault in faults)
-    reaching = defaultdict(list)
-    jobs = [(task, lines) for task in survey]
-    for (task, _), found in run_isolated(reached, jobs, options.jobs, preload=PRELOAD):
+    reaching: dict[tuple[str, int], list[Task]] = defaultdict(list)
+    jobs = [(trial, lines) for trial in survey]
+    for ((task, _), _), found in run_isolated(reached, jobs, options.jobs, preload=PRELOAD):
         for line in () if isinstance(found, Death) else found:
             reaching[line].append(task)
 
-    plans = [cases_to_try(reaching[fault.file, fault.line], rng) for fault in faults]
+    plans = [cases_to_try(fault, reaching, rng) for fault in faults]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     with ThreadPoolExecutor(options.jobs) as pool:
         for fault, result in zip(faults, pool.map(verdict, faults, plans), strict=True):
             counts[fault.area][result] += 1
             counts["all"][result] += 1
-            if result != "caught":
-                print(f"{result}: {fault}", flush=True)
+            print(f"{result}: {fault}", flush=True)
     for area in [*AREAS, "all"]:
         print(f"{area}: {counts[area].total()} planted, {dict(counts[area])}")
 

@@ -16,7 +16,7 @@ from twinstep.framework.registry import Op
 
 
 def _check(case: Case) -> None:
-    if not (report := Report(case.subject(twinstep))).ok:
+    if not (report := Report(case.subject(twinstep), line="a generated case")).ok:
         pytest.fail(str(report), pytrace=False)
 
 

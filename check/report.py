@@ -17,6 +17,7 @@ from twinstep.check.page import graph_html, graph_of, write_page
 from twinstep.check.reproduction import test_source
 from twinstep.check.shrink import smallest_inputs
 from twinstep.check.subject import Subject
+from twinstep.framework.context import using
 
 
 class Report:
@@ -28,12 +29,16 @@ class Report:
         failures: The first wrong result of each lane that failed, with its culprit.
     """
 
-    def __init__(self, *subjects: Subject, original: Any = None) -> None:
-        """Check `subjects` in turn, until one fails. `original` is the user's own function."""
+    def __init__(self, *subjects: Subject, original: Any = None, line: str | None = None) -> None:
+        """Check `subjects` in turn, until one fails.
+
+        `original` is the user's own function, and `line` is shown for generated cases.
+        """
         self._original = original
         self._checked = 0
         for subject in subjects:
-            self.examination = Examination(subject)
+            with using(line=line):
+                self.examination = Examination(subject)
             self._checked += len(next(iter(self.examination.results.values()), ()))
             if self.examination.failures:
                 break
@@ -44,7 +49,8 @@ class Report:
         for failure in self.failures:
             # The compiler starts from the decomposed Program, and inherits its faults.
             if not (failure.lane == "compiled" and self.lanes["composite"] == FAILED):
-                self._fragments.append((failure, find_culprit(self.examination, failure)))
+                with using(line=line):
+                    self._fragments.append((failure, find_culprit(self.examination, failure)))
 
     @property
     def ok(self) -> bool:

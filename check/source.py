@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,5 +49,10 @@ def _array(array: Array) -> str:
 
 def argument_list(args: Sequence[Any], kwargs: Mapping[str, Any], names: Mapping[int, str]) -> str:
     """Return what stands between the brackets of a call."""
-    named = (f"{name}={literal(value, names)}" for name, value in kwargs.items())
+    named = (
+        f"{name}={literal(value, names)}"
+        if name.isidentifier() and not keyword.iskeyword(name)
+        else f"**{literal({name: value}, names)}"
+        for name, value in kwargs.items()
+    )
     return ", ".join([*(literal(arg, names) for arg in args), *named])

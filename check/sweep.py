@@ -38,6 +38,10 @@ class Task(NamedTuple):
             return random_subject(self.seed, self.position)
         return self.case().subject(twinstep, self.device and open_device(self.device))
 
+    def report(self) -> Report:
+        """Check the case."""
+        return Report(self.subject(), line="a generated case")
+
 
 @functools.lru_cache(maxsize=8)
 def _cases(op: str, seed: int, full: bool) -> list[Case]:
@@ -56,11 +60,11 @@ def table_tasks(
 
 
 def _check(task: Task) -> Outcome:
-    return Report(task.subject()).outcome(task.op)
+    return task.report().outcome(task.op)
 
 
 def _check_in_detail(task: Task) -> Outcome:
-    return Report(task.subject()).outcome(task.op, detailed=True)
+    return task.report().outcome(task.op, detailed=True)
 
 
 def sweep(tasks: Iterable[Task], jobs: int) -> Iterator[tuple[Task, Outcome]]:

@@ -58,7 +58,7 @@ def check_target(target: str, inputs: Sequence[str], steps: int, seed: int) -> l
     given = [parse_input(text, rng) for text in inputs]
     if isinstance(subject, Op | CustomCases) and not given:
         entry = (cases_for(subject) if isinstance(subject, Op) else subject).entry
-        reports = [Report(case.subject(twinstep)) for case in entry.cases(seed)]
+        reports = [Report(case.subject(twinstep), line=target) for case in entry.cases(seed)]
         failed = [report for report in reports if not report.ok]
         shown = min(failed, key=lambda report: (len(report.name), report.name), default=None)
         return [report.outcome(name, detailed=report is shown) for report in reports]

@@ -21,6 +21,7 @@ from twinstep.check.cases.forms import (
 from twinstep.check.cases.values import Domain, nonzero, positive, real, unit
 from twinstep.framework import dtypes
 
+_EXTREMES = np.array([np.nan, np.inf, -np.inf, 2.0**63, -(2.0**63), 3e9, -300.5, 7e4, 1e-7, 1e-40])
 ERF = np.vectorize(math.erf, otypes=[float])
 
 _UNARY: list[tuple[str, Domain, str, Any]] = [
@@ -161,7 +162,10 @@ define(
 )
 define(
     "cast",
-    [call(T(shape), to.name) for to in dtypes.ALL for shape in ((), (0, 2), (19,))],
+    [
+        *(call(T(shape), to.name) for to in dtypes.ALL for shape in ((), (0, 2), (19,))),
+        *(call(_EXTREMES.astype(wide), to.name) for to in dtypes.ALL for wide in ("f4", "f8")),
+    ],
     kinds="bifc",
     unknown="all",
 )

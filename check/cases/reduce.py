@@ -13,7 +13,7 @@ from twinstep.check.cases.forms import SHAPES, Form, T, along_axes, axes_of, cal
 from twinstep.check.cases.values import Domain, Shape, real
 from twinstep.framework.dtypes import Array
 
-_LONG = [(1030,), (130, 3), (2, 3, 2, 5)]
+_LONG = [(1030,), (530, 3), (2, 270, 3), (2, 3, 2, 5)]
 
 
 def _reduced_sizes(shape: Shape, axis: Any) -> list[int]:

@@ -7,6 +7,7 @@ import pytest
 
 import twinstep
 from twinstep.check import InconsistencyError, compare
+from twinstep.check.source import argument_list
 from twinstep.compiler import runner
 from twinstep.framework.passes import keep, replay
 from twinstep.framework.registry import OPS
@@ -106,3 +107,11 @@ def test_a_fault_that_needs_two_ops_keeps_both(monkeypatch, tmp_path):
 def test_a_consistent_function_has_nothing_to_shrink():
     with pytest.raises(ValueError, match="nothing to shrink"):
         compare(twinstep.exp, X).shrink()
+
+
+def test_values_and_names_are_written_as_source_faithfully():
+    array = np.array([[0.1, np.nan], [-np.inf, 1e-40]], "float32")
+    kwargs = {"x); import os #": "a'\n", "lambda": (1,), "array": array, "z": complex(np.inf, 1)}
+    again = eval(f"dict({argument_list([], kwargs, {})})")
+    np.testing.assert_equal(again, kwargs)
+    assert again["array"].dtype == array.dtype
