@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from twinstep.framework import dtypes
-from twinstep.framework.arithmetic import maximum, minimum
+from twinstep.framework.arithmetic import maximum, minimum, where
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_shape, as_tensor, astype, floating, scalar
 from twinstep.framework.ops import elementwise as ew
@@ -46,26 +46,39 @@ def _read(x: Tensor, axis: int, index: Tensor) -> Tensor:
     return take(x, minimum(maximum(index, 0), x._type.shape[axis] - 1), axis=axis)
 
 
-def _nearest(x: Tensor, axis: int, count: Extent, scale: float | None) -> Tensor:
-    shape = x._type.shape
-    size = shape[axis]
+class _Resize(NamedTuple):
+    """One axis goes from `size` to `samples` elements, by `scale` if that decided their number."""
+
+    axis: int
+    size: Extent
+    samples: Extent
+    scale: float | None
+    change: Extent  # zero if every axis keeps its size, when Paddle disregards the scale
+
+    def ratio(self, dtype: dtypes.DType) -> Tensor:
+        """Return the distance between the new samples, in old ones."""
+        if self.scale is None:
+            return scalar(self.size, dtype) / self.samples
+        return where(as_tensor(self.change) == 0, 1, scalar(1 / self.scale, dtype))
+
+
+def _nearest(x: Tensor, resize: _Resize) -> Tensor:
+    (axis, size, count, scale, _), shape = resize, x._type.shape
     times = count // size if isinstance(size, Dim) or size else 0
     if isinstance(times, int) and times * size == count and scale in (None, times):
         single = reshape(x, shape=replaced(shape, axis, size, 1))
         repeated = broadcast_to(single, shape=replaced(shape, axis, size, times))
         return reshape(repeated, shape=replaced(shape, axis, count))
     # float32, as in Paddle, decides the positions that lie on a boundary.
-    ratio = scalar(size, dtypes.float32) / count if scale is None else 1 / scale
-    return _read(x, axis, astype(astype(iota(size=count), dtypes.float32) * ratio, dtypes.int64))
+    position = astype(iota(size=count), dtypes.float32) * resize.ratio(dtypes.float32)
+    return _read(x, axis, astype(position, dtypes.int64))
 
 
-def _blend(
-    x: Tensor, axis: int, count: Extent, scale: float | None, cubic: bool, alignment: str
-) -> Tensor:
-    size, dtype = x._type.shape[axis], dtypes.common_dtype(x.dtype, dtypes.float32)
-    steps = astype(iota(size=count), dtype)
-    ratio = scalar(size, dtype) / count if scale is None else scalar(1 / scale, dtype)
-    ratio = ew.masked(as_tensor(count) > 1, ratio)  # in Paddle a lone sample is the first pixel
+def _blend(x: Tensor, resize: _Resize, cubic: bool, alignment: str) -> Tensor:
+    (axis, size, count, *_), dtype = resize, dtypes.common_dtype(x.dtype, dtypes.float32)
+    steps, ratio = astype(iota(size=count), dtype), resize.ratio(dtype)
+    if x.ndim == 4:  # in Paddle a lone sample of an image is the first pixel
+        ratio = ew.masked(as_tensor(count) > 1, ratio)
     if alignment == "corners":
         position = steps * (scalar(size - 1, dtype) / maximum(scalar(count - 1, dtype), 1))
     else:
@@ -84,10 +97,8 @@ def _blend(
     return sum(others, first)
 
 
-def _smooth(
-    x: Tensor, axis: int, count: Extent, scale: float | None, cubic: bool, corners: bool
-) -> Tensor:
-    size, dtype = x._type.shape[axis], dtypes.common_dtype(x.dtype, dtypes.float32)
+def _smooth(x: Tensor, resize: _Resize, cubic: bool, corners: bool) -> Tensor:
+    (axis, size, count, scale, _), dtype = resize, dtypes.common_dtype(x.dtype, dtypes.float32)
     if corners:
         ratio = (int(size) - 1) / (int(count) - 1) if count != 1 else 0
     else:
@@ -163,15 +174,19 @@ def interpolate(
         return adaptive_average(floating(x), axes, counts)
     cubic = mode == "bicubic"
     alignment = "corners" if align_corners else "starts" if align_mode and not cubic else "centres"
+    sizes = x._type.shape[axes.start : axes.stop]
+    change = sum((count - size) * (count - size) for count, size in zip(counts, sizes, strict=True))
+    if recompute_scale_factor or change == 0:
+        scales = [None] * len(axes)
     # The last axis goes first, while there are fewest rows to read across.
-    for axis, count, scale in list(zip(axes, counts, scales, strict=True))[::-1]:
-        scale = None if recompute_scale_factor else scale
+    for settings in list(zip(axes, sizes, counts, scales, strict=True))[::-1]:
+        resize = _Resize(*settings, change)
         if mode == "nearest":
-            x = _nearest(x, axis, count, scale)
+            x = _nearest(x, resize)
         elif antialias:
-            x = _smooth(floating(x), axis, count, scale, cubic, align_corners)
+            x = _smooth(floating(x), resize, cubic, align_corners)
         else:
-            x = _blend(floating(x), axis, count, scale, cubic, alignment)
+            x = _blend(floating(x), resize, cubic, alignment)
     return x
 
 

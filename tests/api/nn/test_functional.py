@@ -236,3 +236,16 @@ def test_gradients_that_differ_from_paddles_agree_with_finite_differences(functi
     _, gradient = with_gradient(loss)(ts.to_tensor(x))
     change = (loss(x + direction) - loss(x - direction)).item() / 2
     assert_allclose((gradient.numpy() * direction).sum(), change, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_a_scale_that_changes_no_size_changes_nothing(run, mode):
+    x = normal(1, 2, 5, 5)
+    result = run(lambda x: F.interpolate(x, scale_factor=1.1, mode=mode), x)
+    assert_allclose(result, x, atol=1e-12)
+
+
+def test_a_volume_or_a_sequence_shrinks_to_its_centre():
+    x = normal(1, 1, 2, 2, 2)
+    assert_allclose(F.interpolate(x, [1, 1, 1], mode="trilinear").item(), x.mean())
+    assert_allclose(F.interpolate(x[0, 0], [1], mode="linear").numpy()[..., 0], x[0, 0].mean(2))
