@@ -185,7 +185,7 @@ def reached(job: tuple[Trial, frozenset[tuple[str, int]]]) -> set[tuple[str, int
 
 
 def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]]:
-    """Return the first case that fails, or else the results of each case that there was time for."""
+    """Return the first case that fails, or else the results of those that there was time for."""
     fault, tasks = job
     if fault is not None:
         plant(fault)

@@ -90,7 +90,12 @@ def run_isolated(
             while len(busy) >= jobs:
                 yield from finished()
             busy.append(idle.pop() if idle else _Worker(function))
-            busy[-1].start(task, timeout)
+            try:
+                busy[-1].start(task, timeout)
+            except ConnectionError:  # it died after its last answer, so this task is not to blame
+                busy[-1].stop()
+                busy[-1] = _Worker(function)
+                busy[-1].start(task, timeout)
         while busy:
             yield from finished()
     finally:

@@ -1,6 +1,7 @@
 """The `twinstep` command, its workers, its page, and the pytest plugin."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -144,3 +145,12 @@ def test_a_crash_or_a_hang_is_a_result():
     assert {task: death.detail[-1] for task, death in crashes.items()} == {3: "3", 4: "4"}
     [(_, death)] = run_isolated(time.sleep, [60], jobs=1, timeout=0.2)
     assert death.kind == "hang"
+
+
+def test_a_worker_that_dies_between_tasks_is_replaced():
+    results = run_isolated(abs, [-1, -2], jobs=1)
+    assert next(results) == (-1, 1)
+    [worker] = multiprocessing.active_children()
+    worker.kill()
+    worker.join()
+    assert list(results) == [(-2, 2)]
