@@ -3,7 +3,7 @@
 
 from typing import TYPE_CHECKING
 
-from twinstep.base import paths
+from twinstep.base import paths as _paths
 from twinstep.tensor.attribute import *
 from twinstep.tensor.contraction import *
 from twinstep.tensor.creation import *
@@ -26,4 +26,4 @@ from twinstep.tensor.stat import *
 if not TYPE_CHECKING:  # which reads the imports above; without this, `*` would give the submodules
     __all__ = [name for name, value in globals().items() if callable(value)]
 
-paths.share_names(__name__)
+_paths.share_names(__name__)

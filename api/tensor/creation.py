@@ -40,8 +40,6 @@ def to_tensor(
     data: TensorLike, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True
 ) -> Tensor:
     """Copy a number, nested lists, an array or a tensor into a new tensor with no history."""
-    if isinstance(dtype, str) and dtype == "float":  # float64 everywhere else, as in Paddle
-        dtype = dtypes.float32
     return placed(
         snapshot(operands.as_tensor(data, dtype), tracked=False), place, not stop_gradient
     )

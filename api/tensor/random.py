@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -17,6 +18,7 @@ from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import search
 from twinstep.framework.ops.checks import broadcast_shapes
 from twinstep.framework.ops.random import random_bits
+from twinstep.framework.registry import register_op
 from twinstep.framework.sizes import Shape
 from twinstep.framework.tensor import Tensor, snapshot
 from twinstep.tensor.convention import Int, Ints, Name, Out, export, public, spreads
@@ -98,6 +100,24 @@ def uniform(
     return astype(unit * (max - min) + min, dtype)
 
 
+def _box_muller(maths: Any, first: Any, second: Any) -> Any:
+    """Turn two even draws into a normal one, with the functions of NumPy or of tensors."""
+    return maths.sqrt(maths.log(1 - first) * -2) * maths.cos(second * math.tau)
+
+
+def _normal(maths: Any, *words: Any) -> Any:
+    return _box_muller(maths, *((word & 2**24 - 1).astype("float32") * 2.0**-24 for word in words))
+
+
+# One op, so that eager mode pays for one call when the tensor is small and fuses it when large.
+_normal_from_bits = register_op(
+    "normal_from_bits",
+    lambda first, second: first.like(dtype=dtypes.float32),
+    functools.partial(_normal, np),
+    composite=functools.partial(_normal, ew),
+)
+
+
 @public
 @spreads(0)
 def randn(
@@ -115,8 +135,10 @@ def randn(
         real, imag = (randn(shape, dtypes.real_part(as_dtype(dtype))) for _ in range(2))
         return (real + imag * 1j) * math.sqrt(0.5)
     dtype, sizes = _float_dtype(dtype, "randn"), as_shape(shape, "randn")
-    radius = ew.sqrt(ew.log(1 - _fine(sizes, dtype)) * -2)
-    return astype(radius * ew.cos(_fine(sizes, dtype) * math.tau), dtype)
+    if dtype is dtypes.float64:
+        return as_tensor(_box_muller(ew, *(random.uniform(sizes, dtype) for _ in range(2))))
+    words = (random_bits(random.next_key(), shape=sizes) for _ in range(2))
+    return astype(_normal_from_bits(*words), dtype)
 
 
 standard_normal = export("standard_normal", randn)

@@ -1,7 +1,7 @@
 """The functions that layers compute, with their parameters as arguments."""
 
 # ruff: noqa: F403
-from twinstep.base.paths import share_names
+from twinstep.base import paths as _paths
 from twinstep.nn.functional.activation import *
 from twinstep.nn.functional.attention import *
 from twinstep.nn.functional.common import *
@@ -18,4 +18,4 @@ from twinstep.nn.functional.resize import *
 from twinstep.nn.functional.vision import *
 from twinstep.tensor.matrices import diag_embed as diag_embed
 
-share_names(__name__)
+_paths.share_names(__name__)

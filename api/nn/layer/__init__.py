@@ -1,7 +1,7 @@
 """The layers, by family."""
 
 # ruff: noqa: F403
-from twinstep.base.paths import share_names
+from twinstep.base import paths as _paths
 from twinstep.nn.layer.activation import *
 from twinstep.nn.layer.cells import *
 from twinstep.nn.layer.common import *
@@ -15,4 +15,4 @@ from twinstep.nn.layer.rnn import *
 from twinstep.nn.layer.transformer import *
 from twinstep.nn.layer.vision import *
 
-share_names(__name__)
+_paths.share_names(__name__)
