@@ -40,6 +40,7 @@ _FLAVOURS = [
     *(Flavour("float64", style) for style in ("ties", "special")),
     *map(Flavour, ("float16", "bfloat16", "complex64", "complex128", "bool")),
     *map(Flavour, ("int64", "int16", "uint8")),
+    Flavour("uint8", "ties"),
     Flavour("int32", twist="strided"),
     *(Flavour(dtype, "large") for dtype in ("int8", "int32", "int64")),
 ]

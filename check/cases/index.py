@@ -31,6 +31,8 @@ def _lookups(*index_shapes: Shape) -> Iterator[Form]:
     for at, (shape, axis) in enumerate(along_axes(_SOURCES)):
         for picked in index_shapes if shape[axis] else [(0,)]:
             yield call(T(shape), index(picked, shape[axis], ("int64", "int32")[at % 2]), axis=axis)
+    for axis in (0, 1):  # few of many wide rows, whose gradient the compiler keeps sparse
+        yield call(T((13, 12, 8)), index((3,), 12), axis=axis)
     for bad in (3, -4):
         yield call(T((3, 2)), np.array([0, bad]), axis=0).raising(IndexError)
 

@@ -61,8 +61,11 @@ _HERMITIAN: list[tuple[str, list[dict[str, Any]]]] = [
 for name, variants in _HERMITIAN:
     forms = [call(name, T(shape, definite), **kwargs) for shape in _SQUARE for kwargs in variants]
     linalg(name, forms, function=of_hermitian)
-for name, shapes in [("svd", _ANY), ("qr", _ANY)]:
-    linalg(name, [call(name, T(shape, matrices)) for shape in shapes], function=of_any_phase)
+_COMPLETE: dict[str, dict[str, Any]] = {"svd": {"full_matrices": True}, "qr": {"mode": "complete"}}
+for name, complete in _COMPLETE.items():
+    forms = [call(name, T(shape, matrices)) for shape in _ANY]
+    forms += [call(name, T(shape, matrices, fixed=True), **complete) for shape in _OBLONG[:2]]
+    linalg(name, forms, function=of_any_phase)
 linalg("eig", [call("eig", T(shape, dominant)) for shape in _SQUARE], function=of_any_phase)
 linalg("eigvals", each_shape(dominant, shapes=_SQUARE))
 linalg("inv", each_shape(matrices, shapes=_SQUARE), reference=np.linalg.inv)

@@ -10,7 +10,7 @@ import numpy as np
 
 from twinstep.check.cases.case import define
 from twinstep.check.cases.forms import SHAPES, Form, T, along_axes, axes_of, call, size_at
-from twinstep.check.cases.values import Domain, Shape, real
+from twinstep.check.cases.values import Domain, Shape, real, sparse
 from twinstep.framework.dtypes import Array
 
 _LONG = [(1030,), (530, 3), (2, 270, 3), (2, 3, 2, 5)]
@@ -67,7 +67,14 @@ for name, kinds, function in _TOTALS:
 _SHORT = [
     form for form in reductions() if form.args[0].shape not in _LONG
 ]  # long products overflow
-define("prod", _SHORT, kinds="ifc", reference=by_numpy(np.prod), without=["large", "offset"])
+_WITH_ZEROS = call(T((19, 3), sparse), axis=1)
+define(
+    "prod",
+    [*_SHORT, _WITH_ZEROS],
+    kinds="ifc",
+    reference=by_numpy(np.prod),
+    without=["large", "offset"],
+)
 
 for name, function in [("max", np.max), ("amax", np.max), ("min", np.min), ("amin", np.min)]:
     forms = [*reductions(of_nothing=False), call(T((2, 0)), axis=1).raising(ValueError)]
@@ -107,7 +114,7 @@ define(
 )
 define(
     "cumprod",
-    scans("dim"),
+    [*scans("dim"), call(T((19, 3), sparse), dim=1)],
     kinds="ifc",
     reference=scan_by(np.multiply),
     without=["large", "offset"],

@@ -36,6 +36,11 @@ def unit(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(rng.uniform(0.05, 0.95, shape))
 
 
+def sparse(rng: np.random.Generator, shape: Shape) -> Array:
+    """Any sign, with zeros among them."""
+    return np.asarray(real(rng, shape) * (rng.random(shape) < 0.6))
+
+
 def signs(rng: np.random.Generator, shape: Shape) -> Array:
     """Either 1 or -1."""
     return np.asarray(rng.choice((-1.0, 1.0), shape))
@@ -81,7 +86,9 @@ def draw(domain: Domain, shape: Shape, dtype: DType, style: str, rng: np.random.
         return np.asarray(values > 0)
     if dtype.kind == "i":
         whole = np.asarray(values * 3 if domain is real else values).astype(np.int64)
-        if style == "large" and domain is real:
+        if style == "ties" and domain is real:
+            whole = whole * (rng.random(shape) < 0.3)
+        elif style == "large" and domain is real:
             limits = np.iinfo(dtype.numpy)
             ends = rng.choice(np.array([limits.min, limits.max, limits.max - 1]), shape)
             whole = np.where(rng.random(shape) < 0.5, ends, whole)
