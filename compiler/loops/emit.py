@@ -14,14 +14,15 @@ from twinstep.compiler.native.function import (
     constant_vector,
     vector,
 )
+from twinstep.compiler.native.target import Target
 
 _ZERO = as_value(0)
 _WRITE_AHEAD_BYTES = 1024  # A store stalls while its line is taken from the core that read it last.
 
 
-def kernel_text(kernel: LoopKernel) -> str:
+def kernel_text(kernel: LoopKernel, target: Target) -> str:
     """The LLVM module of `kernel`."""
-    f = Function()
+    f = Function(converts_float16=target.converts_float16)
     _, first, last = f.parameters
     scratch = f.alloca("i8", kernel.scratch_bytes) if kernel.scratch_bytes else None
     with f.loop(first, last) as items:

@@ -39,7 +39,7 @@ def lower_loops(
 
 @functools.lru_cache(maxsize=2048)
 def _load(kernel: ir.LoopKernel, target: Target) -> Kernel:
-    return load(kernel_text(kernel), target)
+    return load(kernel_text(kernel, target), target)
 
 
 def literal(node: Node, user: Node) -> int | None:

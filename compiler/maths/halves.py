@@ -1,7 +1,7 @@
 """Conversions between float16 or bfloat16, held as i16, and the wider formats.
 
-They use integer arithmetic. LLVM's own conversions need helper symbols that some targets lack, and
-AVX-512's bfloat16 instruction flushes subnormal numbers.
+Most use integer arithmetic. Where a target has no instruction, LLVM's own conversions need helper
+symbols that may be missing, and AVX-512's bfloat16 instruction flushes subnormal numbers.
 """
 
 from twinstep.compiler.maths.formats import FORMATS
@@ -14,6 +14,8 @@ _SIGN = 0x8000
 def widen(f: Function, bits: Value, name: str) -> Value:
     """The float that `bits` stand for in the format `name`, exactly."""
     half, single = FORMATS[name], FORMATS["float"]
+    if name == "float16" and f.converts_float16:
+        return f.convert("fpext", f.convert("bitcast", bits, "half"), "float")
     wide = Lanes(f, bits).convert("zext", "i32")
     if half.bias == single.bias:
         return (wide << 16).reinterpret().value
@@ -28,13 +30,22 @@ def widen(f: Function, bits: Value, name: str) -> Value:
 
 def narrow(f: Function, value: Value, name: str) -> Value:
     """The bits of a float or double in the format `name`, rounded once to nearest even."""
-    half, source = FORMATS[name], FORMATS[value.element]
+    half, source = FORMATS[name], FORMATS["float"]
+    if value.element == "double":
+        # Two places past the half's, the last set if any later one is, decide the same rounding.
+        rest = (1 << FORMATS["double"].fraction - half.fraction - 2) - 1
+        wide = Lanes(f, value).reinterpret()
+        value = ((wide | ((wide & rest) + rest)) & ~rest).reinterpret().value
+        value = f.convert("fptrunc", value, "float")
+    if name == "float16" and f.converts_float16:
+        return f.convert("bitcast", f.convert("fptrunc", value, "half"), "i16")
     x = Lanes(f, value)
-    size = abs(x)
+    same_range = half.bias == source.bias  # The sign then needs no steps of its own.
+    size = x if same_range else abs(x)
     bits, dropped = size.reinterpret(), source.fraction - half.fraction
     rebias = (half.bias - source.bias) << source.fraction
     result = (bits + ((1 << (dropped - 1)) - 1 + rebias) + ((bits >> dropped) & 1)) >> dropped
-    if half.bias != source.bias:
+    if not same_range:
         # Beside this power of two, the last place of the source is that of a subnormal half.
         exponent = 1 - half.bias + dropped
         anchor_bits = (exponent + source.bias) << source.fraction
@@ -42,5 +53,6 @@ def narrow(f: Function, value: Value, name: str) -> Value:
         result = result.unless(result > half.infinity, half.infinity)
         result = result.unless(size < 2.0 ** (1 - half.bias), subnormal)
     result = result.unless(x.compare("uno", x), half.infinity | 1 << (half.fraction - 1))
-    sign = (x.reinterpret() >> (source.width - 16)) & _SIGN
-    return (result | sign).convert("trunc", "i16").value
+    if not same_range:
+        result |= (x.reinterpret() >> (source.width - 16)) & _SIGN
+    return result.convert("trunc", "i16").value

@@ -114,8 +114,10 @@ class Function:
         self,
         parameters: Sequence[str] = ("ptr", "i64", "i64"),
         returns: str = "i32",
+        converts_float16: bool = False,
     ) -> None:
         self.returns = returns
+        self.converts_float16 = converts_float16  # Its target is known to have the instructions.
         self.parameters = [Value(type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.block = "entry"
         self._declarations: dict[str, None] = {}

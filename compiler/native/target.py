@@ -29,6 +29,11 @@ class Target:
         """Whether LLVM's `feature`, such as "avx512f", is on."""
         return f"+{feature}," in self.features + ","
 
+    @property
+    def converts_float16(self) -> bool:
+        """Whether one instruction converts between float16 and float32."""
+        return self.has("f16c") or self.has("neon")
+
     def lanes(self, itemsize: int) -> int:
         """How many items fill one vector register."""
         return self.vector_bytes // itemsize

@@ -299,7 +299,7 @@ def test_kernels_compile_for_every_target(name, monkeypatch):
     target, sizes, load = NAMED_TARGETS[name], [], lower._load
 
     def compile_too(kernel, _):
-        sizes.append(len(compile_object(lower.kernel_text(kernel), target)))
+        sizes.append(len(compile_object(lower.kernel_text(kernel, target), target)))
         return load(kernel, host())
 
     monkeypatch.setattr(lower, "_load", compile_too)

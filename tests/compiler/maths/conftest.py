@@ -12,9 +12,10 @@ ELEMENTS = {"float32": "float", "float64": "double", "uint16": "i16"}
 class LaneMap:
     """Applies an emitter to whole arrays."""
 
-    @staticmethod
-    def text(emit, dtypes, lanes):
-        f = Function()
+    converts_float16 = False
+
+    def text(self, emit, dtypes, lanes):
+        f = Function(converts_float16=self.converts_float16)
         _, first, last = f.parameters
         with f.loop(first, last, lanes) as loop:
             mask = f.lane_mask(f.sub(last, loop.index), lanes) if lanes > 1 else None

@@ -6,13 +6,18 @@ import pytest
 
 from twinstep.compiler.maths.halves import narrow, widen
 from twinstep.compiler.native.loader import compile_object
-from twinstep.compiler.native.target import NAMED_TARGETS
+from twinstep.compiler.native.target import NAMED_TARGETS, host
 
 pytestmark = [
     pytest.mark.parametrize("half", [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)], ids=str),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
 EVERY_PATTERN = np.arange(2**16, dtype=np.uint16)
+
+
+@pytest.fixture(autouse=True, params=sorted({False, host().converts_float16}))
+def _with_and_without_instructions(request, lane_map):
+    lane_map.converts_float16 = request.param
 
 
 def assert_identical(got, expected):
@@ -49,9 +54,10 @@ def test_every_nan_stays_a_nan(lane_map, half):
 
 
 @pytest.mark.parametrize("target", NAMED_TARGETS.values(), ids=NAMED_TARGETS)
-def test_needs_no_helper_symbol_on_any_target(lane_map, half, target):
+@pytest.mark.parametrize("source", [np.float32, np.float64])
+def test_needs_no_helper_symbol_on_any_target(lane_map, half, target, source):
     text = lane_map.text(
-        lambda f, x: widen(f, narrow(f, x, half.name), half.name), [np.float64], target.lanes(4)
+        lambda f, x: widen(f, narrow(f, x, half.name), half.name), [source], target.lanes(4)
     )
     code = compile_object(text, target)
     assert b"kernel" in code
