@@ -73,6 +73,7 @@ CASES = {
     "matmul": OpCase(_matrices(2), lambda m, F, x, y: x @ y),
     "batched matmul": OpCase(lambda n: [(n // 4, 32, 32)] * 2, lambda m, F, x, y: x @ y),
     "matrix-vector": OpCase(lambda n: [(n, n), (n,)], lambda m, F, x, y: x @ y),
+    "vector-vector": OpCase(lambda n: [(n * n,)] * 2, lambda m, F, x, y: x @ y),
     "conv": OpCase(_image_and_filter(0, 3), lambda m, F, x, w: F.conv2d(x, w, padding=1)),
     "strided conv": OpCase(_image_and_filter(0, 3), lambda m, F, x, w: F.conv2d(x, w, stride=2)),
     "depthwise conv": OpCase(

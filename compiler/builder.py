@@ -11,6 +11,8 @@ from twinstep.compiler.graph import CHECKS, Access, Graph, Kind, Node, Span, Vie
 from twinstep.compiler.strides import Shape, dense_strides, memory_order
 from twinstep.framework.dtypes import DType, int64
 
+_FEW_PARTS = 8
+
 
 class GraphBuilder:
     """Appends nodes in dependency order. `line` is recorded on each new node."""
@@ -20,6 +22,8 @@ class GraphBuilder:
         self._nodes: list[Node] = []
         self._known: dict[Hashable, Node] = {}
         self._always_run: list[Node] = []
+        self._concats: dict[tuple[tuple[View, ...], int], View] = {}
+        self._parts: dict[View, tuple[Sequence[View], int]] = {}
 
     def add(self, node: Node, key: Hashable = None, always_run: bool = False) -> Node:
         """Append `node`, or return the one that was appended under the same `key`."""
@@ -123,16 +127,22 @@ class GraphBuilder:
 
     def concat(self, views: Sequence[View], axis: int) -> View:
         """The views side by side. Each is written straight to its place."""
+        key = tuple(views), axis
+        if key in self._concats:
+            return self._concats[key]
         shape = list(views[0].shape)
         shape[axis] = sum(view.shape[axis] for view in views)
         order = memory_order(max(views, key=lambda view: view.node.size).strides)
         base = self.empty(tuple(shape), views[0].dtype, order)
-        starts, steps, pieces = [0] * len(shape), [1] * len(shape), []
-        for view in views:
-            if view.size:
-                pieces.append((base.window(starts, steps, view.shape), view))
-            starts[axis] += view.shape[axis]
-        return self.write(base, pieces)
+        pieces = []
+        for window, view in _side_by_side(base, views, axis):
+            # The kernels that store a few parts of an inner concatenation store them here too.
+            is_nested = view in self._parts
+            pieces += _side_by_side(window, *self._parts[view]) if is_nested else [(window, view)]
+        result = self._concats[key] = self.write(base, pieces)
+        if len(views) <= _FEW_PARTS:
+            self._parts[result] = key
+        return result
 
     def reduce(self, op: str, view: View, axes: Sequence[int]) -> View:
         """Fold `axes` with the elementwise `op`, keeping them with size 1."""
@@ -189,6 +199,16 @@ def reduction(op: str, operand: Access, trips: int, span: Span) -> Node:
     """The node that folds `span` of a loop of `trips` steps."""
     dtype = operand.node.dtype
     return Node(Kind.REDUCE, op, dtype, trips // span.extent, trips, (operand,), span=span)
+
+
+def _side_by_side(base: View, views: Sequence[View], axis: int) -> list[tuple[View, View]]:
+    """Each view that has elements, after the window of `base` that it fills."""
+    starts, steps, pieces = [0] * len(base.shape), [1] * len(base.shape), []
+    for view in views:
+        if view.size:
+            pieces.append((base.window(starts, steps, view.shape), view))
+        starts[axis] += view.shape[axis]
+    return pieces
 
 
 def _indexed(table: View, index: View, axis: int) -> tuple[View, View]:

@@ -1,12 +1,14 @@
 """Calls of the kernels that have generators of their own: contractions and random bits."""
 
 import functools
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from twinstep.compiler.contraction import interface
 from twinstep.compiler.contraction.interface import Epilogue, Operand
 from twinstep.compiler.contraction.lower import lower_contraction
+from twinstep.compiler.contraction.planner import Panels
 from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import Access, Kind, Node, View
 from twinstep.compiler.launch import MOST_CHUNKS, Argument, Launch, Pointer, describe
@@ -23,6 +25,7 @@ from twinstep.compiler.strides import Shape, strides_for
 from twinstep.framework.dtypes import uint8
 
 _RANDOM_WORD_WORK = 40
+_LEAST_USES = 3
 
 
 class _EpilogueCode(NamedTuple):
@@ -94,32 +97,46 @@ def _load(kernel: interface.Kernel, target: Target) -> Kernel:
     return load(kernel.ir(), target)
 
 
-def lower_product(
-    group: Group, stored: Container[Node], target: Target, options: Options
-) -> Iterator[Launch]:
-    """The calls of a contraction with its epilogue."""
-    head, note = group.head, describe(group, stored)
-    attrs, shape = head.detail
-    inputs, epilogue = list(map(_operand, head.views)), _epilogue(group, stored, shape)
-    scratches: dict[interface.Scratch, Node] = {}
+class Contractions:
+    """Lowers the contractions among `groups`, in their order.
 
-    def argument(word: interface.Word) -> Argument:
+    A right operand that several products read, as in an unrolled RNN, is packed only once.
+    """
+
+    def __init__(self, groups: Sequence[Group], target: Target, options: Options) -> None:
+        self._target, self._stressed = target, options.stressed
+        uses = Counter(group.head.views[1] for group in groups if group.head.op == "dot")
+        self._panels: dict[View, Panels] = {
+            view: {} for view, count in uses.items() if count >= _LEAST_USES
+        }
+        self._scratches: dict[interface.Scratch, Node] = {}
+
+    def lower(self, group: Group, stored: Container[Node]) -> Iterator[Launch]:
+        """The calls of a contraction with its epilogue."""
+        head, note, target = group.head, describe(group, stored), self._target
+        attrs, shape = head.detail
+        inputs, epilogue = list(map(_operand, head.views)), _epilogue(group, stored, shape)
+        panels = self._panels.get(head.views[-1])
+        calls = lower_contraction(
+            head.op, inputs, attrs, shape, epilogue, target, self._stressed, panels
+        )
+        for call in calls:
+            arguments = list(map(self._argument, call.arguments))
+            chunk = -(-call.items // MOST_CHUNKS) if call.items > 1 else 0
+            own = note._replace(flops=call.flops, bytes=note.bytes if call is calls[-1] else 0)
+            yield Launch(_load(call.kernel, target), arguments, call.items, chunk, own)
+
+    def _argument(self, word: interface.Word) -> Argument:
         if isinstance(word, interface.Kernel):
-            return _load(word, target)
+            return _load(word, self._target)
         if not isinstance(word, interface.Address):
             return word
         buffer = word.buffer
         if isinstance(buffer, interface.Scratch):
-            buffer = scratches.setdefault(buffer, Node(Kind.EMPTY, "scratch", uint8, buffer.nbytes))
+            fresh = Node(Kind.EMPTY, "scratch", uint8, buffer.nbytes)
+            buffer = self._scratches.setdefault(buffer, fresh)
         assert isinstance(buffer, Node)
         return Pointer(buffer, word.byte_offset)
-
-    calls = lower_contraction(head.op, inputs, attrs, shape, epilogue, target, options.stressed)
-    for call in calls:
-        arguments: Sequence[Argument] = list(map(argument, call.arguments))
-        chunk = -(-call.items // MOST_CHUNKS) if call.items > 1 else 0
-        own = note._replace(flops=call.flops, bytes=note.bytes if call is calls[-1] else 0)
-        yield Launch(_load(call.kernel, target), arguments, call.items, chunk, own)
 
 
 def lower_random(group: Group, target: Target, options: Options) -> Launch:

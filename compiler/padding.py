@@ -56,7 +56,7 @@ def add_padded(builder: GraphBuilder, first: View | Padded, second: Padded) -> V
             return merged
         first = fill_padding(builder, first)
     if first.node.op != "sum_of_windows":
-        first = _plus_zero(builder, first)
+        first = plus_zero(builder, first)
     total = builder.copy(first, memory_order(first.strides))
     total = builder.write(total, [piece.within(total) for piece in second.pieces], "add")
     total.node.op = "sum_of_windows"
@@ -78,8 +78,8 @@ def _merge_slabs(first: Padded, second: Padded) -> Padded | None:
     return Padded(first.zeros, tuple(pieces), axis)
 
 
-def _plus_zero(builder: GraphBuilder, view: View) -> View:
-    """What adding the padding would have done: -0.0 becomes 0.0."""
+def plus_zero(builder: GraphBuilder, view: View) -> View:
+    """`view` added to zeros: -0.0 becomes 0.0."""
     if view.dtype.kind != "f":
         return view
     zero = builder.full((), 0, view.dtype)
@@ -94,7 +94,7 @@ def fill_padding(builder: GraphBuilder, padded: Padded) -> View:
     parts, end = [], 0
     for starts, _, view in padded.pieces:
         parts.append(zeros.replace_axes(axis, axis + 1, (starts[axis] - end,)))
-        parts.append(_plus_zero(builder, view) if len(padded.pieces) > 1 else view)
+        parts.append(plus_zero(builder, view) if len(padded.pieces) > 1 else view)
         end = starts[axis] + view.shape[axis]
     parts.append(zeros.replace_axes(axis, axis + 1, (zeros.shape[axis] - end,)))
     return builder.concat(parts, axis)

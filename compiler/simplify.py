@@ -213,8 +213,18 @@ class _Translator:
             return None
         wide = tensor_type(result.shape, float32) if result.dtype.is_half else result
         operands = [self._in_memory(self._widen(view)) for view in views]
-        product = self.builder.opaque(Kind.CONTRACTION, name, operands, wide, attrs)
+        if name == "dot" and result.shape[-2:] == (1, 1) and operands[0].size:
+            product = self._inner_product(*operands)
+        else:
+            product = self.builder.opaque(Kind.CONTRACTION, name, operands, wide, attrs)
         return self.builder.cast(product, result.dtype)
+
+    def _inner_product(self, row: View, column: View) -> View:
+        """A row times a column reuses no element, so a loop kernel does better than a tile."""
+        builder, last = self.builder, len(row.shape) - 1
+        other = column.transpose([*range(last - 1), last, last - 1])
+        total = builder.reduce("add", builder.map("multiply", row.dtype, row, other), [last])
+        return padding.plus_zero(builder, total)  # A sum of products is never -0.0.
 
     def _in_memory(self, view: View) -> View:
         return self.builder.copy(view) if view.node.kind is Kind.IOTA else view

@@ -1,11 +1,11 @@
 """Turns a graph into kernel calls and host ops, and decides which results overwrite their input."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from twinstep.compiler.fusion import Group, fuse, streams
-from twinstep.compiler.generated import lower_product, lower_random
+from twinstep.compiler.generated import Contractions, lower_random
 from twinstep.compiler.graph import GIVEN, Graph, Kind, Node, View
 from twinstep.compiler.launch import Launch
 from twinstep.compiler.loops.lower import lower_loops
@@ -38,6 +38,18 @@ def lower_graph(
     results = {view.node.storage for view in graph.outputs}
     stored = results | uses.readers.keys()
     shared = {new: old for new, old in replaces.items() if uses.can_overwrite(old, new)}
+    contractions = Contractions(groups, target, options)
+
+    def lower(group: Group, stored: set[Node], in_place: bool) -> list[Step]:
+        calls: Iterable[Launch | None] = [None]
+        if group.is_loop:
+            calls = lower_loops(group, stored, in_place, target, options)
+        elif group.head.kind is Kind.CONTRACTION:
+            calls = contractions.lower(group, stored)
+        elif group.head.kind is Kind.RANDOM:
+            calls = [lower_random(group, target, options)]
+        return [Step(group, call) for call in calls]
+
     steps = []
     for index, group in enumerate(groups):
         if source := _copied(group):
@@ -48,13 +60,12 @@ def lower_graph(
                 continue
         overwritten = {shared.get(node) for node in group.nodes}
         in_place = any(a.node in overwritten for node in group.nodes for a in node.operands)
-        steps += [Step(group, call) for call in _lower(group, stored, in_place, target, options)]
+        steps += lower(group, stored, in_place)
     for new, old in replaces.items():
         if new not in shared:  # It was computed aside, and is copied now that nothing can fail.
             whole = View.dense(new, (new.size,)).access()
             commit = Node(Kind.MAP, "copy", new.dtype, new.size, new.size, (whole,), home=old)
-            group = Group.of(commit)
-            steps += [Step(group, call) for call in _lower(group, {commit}, False, target, options)]
+            steps += lower(Group.of(commit), {commit}, False)
     return steps, shared
 
 
@@ -63,17 +74,6 @@ def _copied(group: Group) -> Node | None:
     head = group.head
     is_copy = head.kind is Kind.MAP and head.op == "copy" and group.nodes == [head]
     return head.operands[0].node.storage if is_copy and head.operands[0].is_identity else None
-
-
-def _lower(
-    group: Group, stored: set[Node], in_place: bool, target: Target, options: Options
-) -> Iterator[Launch | None]:
-    if group.is_loop:
-        yield from lower_loops(group, stored, in_place, target, options)
-    elif group.head.kind is Kind.CONTRACTION:
-        yield from lower_product(group, stored, target, options)
-    else:
-        yield lower_random(group, target, options) if group.head.kind is Kind.RANDOM else None
 
 
 class _Uses:

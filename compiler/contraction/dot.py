@@ -10,17 +10,17 @@ _FEW_COLUMNS = 4
 
 def lower_dot(planner: Planner, left: Operand, right: Operand, epilogue: Epilogue) -> None:
     """Add the calls of [batch..., m, k] x [batch..., k, n]."""
-    rank = len(left.shape)
+    rank, panels = len(left.shape), planner.panels
     if _is_better_transposed(left, right, epilogue.writes[0]):
         order = [*range(rank - 2), rank - 1, rank - 2]
-        left, right = permuted(right, order), permuted(left, order)
+        left, right, panels = permuted(right, order), permuted(left, order), None
         epilogue = map_operands(epilogue, lambda operand: permuted(operand, order))
     # Inner batch axes along which the right operand repeats are just more rows.
     batch_rank = rank - 2
     while batch_rank and Axes.of(right, [batch_rank - 1]).strides in ((), (0,)):
         batch_rank -= 1
     right = permuted(right, [*range(batch_rank), rank - 2, rank - 1])
-    planner.multiply(Product(left, right, epilogue, batch_rank, rank - 1 - batch_rank))
+    planner.multiply(Product(left, right, epilogue, batch_rank, rank - 1 - batch_rank), panels)
 
 
 def _is_better_transposed(left: Operand, right: Operand, result: Operand) -> bool:

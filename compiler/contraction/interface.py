@@ -38,7 +38,7 @@ class Epilogue(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """A temporary buffer that lives from the first call of one contraction to its last."""
+    """A temporary buffer that lives from the first call that uses it to the last."""
 
     nbytes: int
 

@@ -7,7 +7,7 @@ from typing import Any
 from twinstep.compiler.contraction import window
 from twinstep.compiler.contraction.dot import lower_dot
 from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
-from twinstep.compiler.contraction.planner import Planner
+from twinstep.compiler.contraction.planner import Panels, Planner
 from twinstep.compiler.native.target import Target
 
 CONTRACTIONS: dict[str, Callable[..., None]] = {
@@ -29,9 +29,13 @@ def lower_contraction(
     epilogue: Epilogue,
     target: Target,
     stressed: bool = False,
+    panels: Panels | None = None,
 ) -> list[Call]:
-    """The calls, in order, that compute the op `name` and pass its result through `epilogue`."""
-    planner = Planner(target, stressed)
+    """The calls, in order, that compute the op `name` and pass its result through `epilogue`.
+
+    Products that are given the same `panels` must run in the order in which they were lowered.
+    """
+    planner = Planner(target, stressed, panels)
     if 0 not in result_shape:
         element = "i32" if name == "window_argmax" else inputs[0].element
         # A product can trade its rows for its columns, and a window's channels cannot.

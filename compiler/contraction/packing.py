@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from twinstep.compiler.contraction.addressing import Reader
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -36,6 +37,25 @@ def right_packing_ir(registers: Registers, transposes: bool) -> str:
     """A function that packs a block with adjacent columns, or if it `transposes`, adjacent rows."""
     fn = Function(parameters=["ptr"] * 2 + ["i64"] * 4, returns="void")
     (_transpose if transposes else _copy)(fn, registers, _Block(*fn.parameters))
+    return fn.text()
+
+
+def whole_packing_ir(registers: Registers) -> str:
+    """A kernel whose items each pack one panel of a right operand, at its full depth."""
+    fn, element = Function(), registers.element
+    words = Reader(fn)
+    pack, source, panels = words.pointer(), words.pointer(), words.pointer()
+    depth, columns, depth_step, column_step = words.integers(4)
+    first, last = (fn.mul(item, registers.panel) for item in fn.parameters[1:])
+    block = _Block(
+        fn.offset(source, element, fn.mul(first, column_step)),
+        fn.offset(panels, element, fn.mul(first, depth)),
+        depth,
+        fn.sub(fn.intrinsic("smin", last, columns), first),
+        depth_step,
+        column_step,
+    )
+    call_pointer(fn, pack, block)
     return fn.text()
 
 

@@ -23,6 +23,7 @@ from twinstep.compiler.contraction.packing import (
     PACKED_ROWS,
     left_packing_ir,
     right_packing_ir,
+    whole_packing_ir,
 )
 from twinstep.compiler.contraction.product import Method, Product, driver_call, map_operands
 from twinstep.compiler.contraction.schedule import (
@@ -36,6 +37,9 @@ from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.target import Target
 from twinstep.framework.ops.shape import inverse
 
+# The packed copies of a right operand that several products read, by the view that was packed.
+Panels = dict[Operand, Operand]
+
 _ALL_COLUMNS = -1
 _WHOLE_DEPTH = 1 << 62
 _FEW_ROWS = 8
@@ -45,7 +49,9 @@ _IN_PLACE_ROWS = 16
 _STREAMING_ROWS = 96
 _STREAMING_DEPTH = 96
 _STREAMING_BYTES = 1024
+_DISTANT_BYTES = 2 << 20  # A smaller one is likely in a cache, from which packing keeps up.
 _SHALLOW_DEPTH = 64
+_FAR_STEP_BYTES = 768
 _LEAST_SQUARE = 6
 _TRANSPOSED_ROWS = 32
 # Steps of a multiple of this reach only a few sets of the level 1 cache.
@@ -55,7 +61,8 @@ CLASHING_BYTES = 512
 def _for_transposed_left(method: Method, depth: Axes, registers: Registers, columns: int) -> Method:
     """Each step of the sum reads a new cache line, which must last until the next tile needs it."""
     step = depth.strides[-1] * ELEMENT_BYTES[registers.element]
-    if step % CLASHING_BYTES == 0 and columns > 2 * registers.panel:
+    is_far = step % CLASHING_BYTES == 0 or abs(step) >= _FAR_STEP_BYTES
+    if is_far and columns > 2 * registers.panel:
         packer = shared_kernel(left_packing_ir, registers.element)
         limits = method.limits._replace(strip_rows=PACKED_ROWS)
         return method._replace(strip=packer, delegate=method.strip, limits=limits)
@@ -66,8 +73,8 @@ def _for_transposed_left(method: Method, depth: Axes, registers: Registers, colu
 class Planner:
     """Collects the calls of one op. When `stressed`, even small operands are cut into blocks."""
 
-    def __init__(self, target: Target, stressed: bool) -> None:
-        self.target, self.stressed = target, stressed
+    def __init__(self, target: Target, stressed: bool, panels: Panels | None) -> None:
+        self.target, self.stressed, self.panels = target, stressed, panels
         self.calls: list[Call] = []
 
     def copy(
@@ -128,12 +135,12 @@ class Planner:
         product = Product(left, unread, map_operands(epilogue, arranged), len(batch), len(rows))
         self._drive(product, method)
 
-    def multiply(self, product: Product) -> None:
-        """Add the calls of a matrix product."""
+    def multiply(self, product: Product, panels: Panels | None = None) -> None:
+        """Add the calls of a matrix product, whose right operand may be kept in `panels`."""
         registers = Registers.of(product.left.element, self.target)
         _, depth, column = product.right_axes
         if depth.stride is None or 1 not in (depth.stride, column.stride):
-            product = self._with_dense_right(product)
+            product, panels = self._with_dense_right(product), None
             _, depth, column = product.right_axes
         assert depth.stride is not None and column.stride is not None
         _, rows, columns, size = product.extents
@@ -156,14 +163,34 @@ class Planner:
             Limits(PACKED_DEPTH, cost=3 if rows < 3 else 1),
             pack=shared_kernel(right_packing_ir, registers, transposed),
         )
-        if not (transposed or cached) and rows <= _STREAMING_ROWS:
+        reuses = (transposed or not cached) and rows <= _STREAMING_ROWS and not product.batch_rank
+        if panels is not None and reuses and size:
+            product, method = self._from_panels(product, method, registers, panels)
+        elif not (transposed or cached) and rows <= _STREAMING_ROWS:
             depth_limit = _SHALLOW_DEPTH if in_place else _STREAMING_DEPTH
-            method = method.limited(depth=depth_limit)._replace(looks_ahead=True)
+            looks_ahead = in_place or size * columns * itemsize > _DISTANT_BYTES
+            method = method.limited(depth=depth_limit)._replace(looks_ahead=looks_ahead)
             if rows >= TILE_ROWS:
                 method = method.limited(columns=_STREAMING_BYTES // itemsize)
         if left_rows.strides[-1:] == (1,) and not self._stays_in_cache(left_depth, itemsize):
             method = _for_transposed_left(method, left_depth, registers, columns)
         return self._run(product, method)
+
+    def _from_panels(
+        self, product: Product, method: Method, registers: Registers, panels: Panels
+    ) -> tuple[Product, Method]:
+        """The same product on a packed copy of its right operand, which the first user makes."""
+        right, (_, _, columns, depth), panel = product.right, product.extents, registers.panel
+        if right not in panels:
+            count = ceil_div(columns, panel)
+            packed = temporary((count, depth, panel), right.element)
+            steps = method.steps.right_depth, method.steps.right_column
+            words = method.pack, address_of(right), address_of(packed), depth, columns, *steps
+            self.calls.append(Call(shared_kernel(whole_packing_ir, registers), words, count, 0))
+            panels[right] = packed._replace(shape=right.shape, strides=(0, 0))
+        steps_in_panels = Steps(0, panel, depth, depth * panel, _ALL_COLUMNS)
+        limits = method.limits._replace(in_panels=True)
+        return product._replace(right=panels[right]), Method(method.strip, steps_in_panels, limits)
 
     def reduce(self, product: Product, reduction: Reduction, labels: Operand | None = None) -> None:
         """Add the calls of a channelwise reduction, whose `left` has adjacent columns."""

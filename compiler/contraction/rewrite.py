@@ -15,6 +15,7 @@ from twinstep.framework.context import context, using
 from twinstep.framework.ir import Instruction, Program, Var
 from twinstep.framework.ops.elementwise import equal, masked, number_like
 from twinstep.framework.ops.matmul import dot, swap_last
+from twinstep.framework.ops.reduce import reduce_sum
 from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_, update_slice
 from twinstep.framework.passes import prune
 from twinstep.framework.sizes import known
@@ -25,6 +26,7 @@ _LEAST_TERMS = 3
 Sizes = tuple[int, ...]
 # A function of tensors that gives an instruction's result, and the variables to apply it to.
 Replacement = tuple[Callable[..., Tensor], Sequence[Var]]
+Terms = list[tuple[Var, Instruction | None]]
 
 
 def rewrite_contractions(program: Program) -> Program:
@@ -66,6 +68,7 @@ class _Matcher:
         self._producers = {var: call for call in calls for var in call.outputs}
         self._uses = Counter([*outputs, *(var for call in calls for var in call.inputs)])
         self._inner_sums: set[Instruction] = set()
+        self._shallow_rights = {c.inputs[1] for c in calls if c.op is dot and _is_shallow(c)}
 
     def match(self, call: Instruction) -> Replacement | None:
         name = call.op.name
@@ -75,7 +78,8 @@ class _Matcher:
         if call.outputs[0].type.dtype.is_half or not known(call.outputs[0].type.shape):
             return None
         if name == "add":
-            return self._sum_of_products(call)
+            terms = self._terms(call)
+            return self._sum_of_products(terms) or self._sum_of_column_sums(terms)
         if name == "slice":
             product = self._only_producer(call.inputs[0])
             sliced = functools.partial(_sliced_product, **call.attrs)
@@ -89,18 +93,39 @@ class _Matcher:
         """The instruction that defines a variable, if that has a single use."""
         return self._producers.get(var) if self._uses[var] == 1 else None
 
-    def _sum_of_products(self, root: Instruction) -> Replacement | None:
-        """Shallow products that are added up, as for a weight that an unrolled loop reuses."""
-        type_ = root.outputs[0].type
-        factors: list[tuple[Var, ...]] = []
-        others, pending = [], list(root.inputs)
+    def _terms(self, root: Instruction) -> Terms:
+        """What a tree of additions adds up, last to first. A term used only there has its maker."""
+        terms, pending = [], list(root.inputs)
         while pending:
             var = pending.pop()
-            call = self._only_producer(var) if var.type is type_ else None
+            call = self._only_producer(var) if var.type is root.outputs[0].type else None
             if call and call.op.name == "add":
                 self._inner_sums.add(call)
                 pending += call.inputs
-            elif call and call.op is dot and _is_shallow(call):
+            else:
+                terms.append((var, call))
+        return terms
+
+    def _sum_of_column_sums(self, terms: Terms) -> Replacement | None:
+        """The gradient of a reused bias, from the rows that are joined for its weight."""
+        matrices = []
+        for _, call in reversed(terms):
+            if not call or call.op is not reduce_sum or call.attrs["axes"] != (0,):
+                return None
+            if call.inputs[0] not in self._shallow_rights or call.inputs[0].type.ndim != 2:
+                return None
+            matrices.append(call.inputs[0])
+            attrs = call.attrs
+        if len(matrices) < _LEAST_TERMS:
+            return None
+        return lambda *tensors: reduce_sum(concat(*tensors, axis=0), **attrs), matrices
+
+    def _sum_of_products(self, terms: Terms) -> Replacement | None:
+        """Shallow products that are added up, as for a weight that an unrolled loop reuses."""
+        factors: list[tuple[Var, ...]] = []
+        others = []
+        for var, call in terms:
+            if call and call.op is dot and _is_shallow(call):
                 factors.append(call.inputs)
             else:
                 others.append(var)

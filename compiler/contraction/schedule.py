@@ -17,6 +17,7 @@ from twinstep.compiler.native.pool import thread_count
 # The driver's two buffers. With a strip of the left operand, they fit a level 2 cache.
 _PANELS_BYTES = 160 * 1024
 _SUMS_BYTES = 272 * 1024
+_RESIDENT_BYTES = 1024 * 1024
 # Work is counted in vector multiply-adds; a core does about five in a nanosecond.
 _LEAST_ITEM_WORK = 24_000
 _UNIT_OVERHEAD = 300
@@ -48,6 +49,8 @@ class Limits(NamedTuple):
     cost: int
     columns: int = 1024
     strip_rows: int | None = None
+    # The right operand is in panels already, so blocks start on one and pay for no packing.
+    in_panels: bool = False
 
 
 def ceil_div(size: int, divisor: int) -> int:
@@ -96,19 +99,22 @@ def plan_blocks(
 
     most_columns = _PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
     most_columns = min(most_columns, limits.columns) // panel * panel
-    work = products * _block_work(rows, columns, span, limits.cost, registers)
+    grain = panel if limits.in_panels else registers.grain
+    work = products * _block_work(rows, columns, span, limits, registers)
     items, threads = _count_items(work), thread_count()
 
     # If the left operand and the result outweigh the right operand, each thread keeps to the same
     # rows as in the kernels before and after, so that those stay in its own core's cache.
-    by_rows = items > 1 and products == 1 and rows * (depth + columns) > 2 * depth * columns
-    by_rows = by_rows and rows >= 4 * TILE_ROWS * threads
+    by_rows = rows * (depth + columns) > 2 * depth * columns and rows >= 4 * TILE_ROWS * threads
+    if limits.in_panels and depth * columns * itemsize <= _RESIDENT_BYTES:
+        by_rows = rows >= 2 * TILE_ROWS * threads  # Every core can keep all the panels.
+    by_rows = by_rows and items > 1 and products == 1
 
     def cuts() -> Iterator[tuple[int, int]]:
         """Block shapes that fit the buffers, and of which there are about `items` or more."""
         fewest = ceil_div(columns, panel if stressed else most_columns)
         for column_blocks in range(fewest, fewest + min(items, ceil_div(columns, panel))):
-            width = _even_block(columns, column_blocks, registers.grain)
+            width = _even_block(columns, column_blocks, grain)
             most_rows = 2 * TILE_ROWS if stressed else rows
             if span > block_depth:
                 most_rows = min(
@@ -123,9 +129,7 @@ def plan_blocks(
 
     def duration(block: tuple[int, int]) -> int:
         units = products * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
-        return ceil_div(units, min(items, threads)) * _block_work(
-            *block, span, limits.cost, registers
-        )
+        return ceil_div(units, min(items, threads)) * _block_work(*block, span, limits, registers)
 
     block_rows, block_columns = min(cuts(), key=duration)
     row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
@@ -162,10 +166,11 @@ def lookahead_words(
     return length, depth_step * itemsize, ceil_div(lines, max(tiles, 1))
 
 
-def _block_work(rows: int, columns: int, depth: int, cost: int, registers: Registers) -> int:
+def _block_work(rows: int, columns: int, depth: int, limits: Limits, registers: Registers) -> int:
     """An estimate for one unit, with the packing and the reading that every unit repeats."""
     vectors = ceil_div(columns, registers.lanes)
-    step = rows * vectors * cost + _PACKING_WORK * vectors + rows * (1 + vectors % 2) // 3
+    packing = 1 if limits.in_panels else _PACKING_WORK
+    step = (rows * limits.cost + packing) * vectors + rows * (1 + vectors % 2) // 3
     return step * depth + rows * (_VECTOR_OVERHEAD * vectors + _ROW_OVERHEAD) + _UNIT_OVERHEAD
 
 
