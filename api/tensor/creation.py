@@ -173,7 +173,7 @@ def _filling(title: str, value: int, doc: str) -> tuple[Maker, Maker]:
         requires_grad: bool = False,
         pin_memory: bool = False,
     ) -> Tensor:
-        return full_like(x, value, dtype)
+        return beside(x, operands.full(x._type.shape, value, _or_default(dtype or x.dtype)))
 
     makers: Any = (
         named(title, f"Return {doc}.", of_shape),

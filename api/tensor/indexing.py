@@ -8,6 +8,7 @@ from twinstep.framework import arithmetic, dtypes
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_axis, as_tensor, astype, full
 from twinstep.framework.ops import index as ops
+from twinstep.framework.ops.fused import fused
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.sizes import product
 from twinstep.framework.tensor import Tensor
@@ -101,9 +102,12 @@ def take_along_axis(
 ) -> Tensor:
     """Pick along one axis with an index for each position; the other axes broadcast."""
     at = as_axis(axis, arr, "take_along_axis")
-    return ops.take(
-        flatten(arr), cells_along(arr, indices, at, broadcast, "take_along_axis"), axis=0
-    )
+    return _take_along_axis(arr, indices, axis=at, broadcast=bool(broadcast))
+
+
+@fused
+def _take_along_axis(x: Tensor, index: Tensor, *, axis: int, broadcast: bool) -> Tensor:
+    return ops.take(flatten(x), cells_along(x, index, axis, broadcast, "take_along_axis"), axis=0)
 
 
 take_along_dim = export("take_along_dim", take_along_axis)

@@ -21,7 +21,7 @@ from twinstep.tensor.manipulation import atleast_1d, atleast_2d, atleast_3d, is_
 
 
 def _parts(x: Any, op: str) -> list[Tensor]:
-    if not isinstance(x, list | tuple) or not x:
+    if not isinstance(x, (list, tuple)) or not x:
         raise op_error(ValueError, op, "expected a list of at least one tensor")
     return list(map(as_tensor, x))
 
@@ -31,7 +31,7 @@ def concat(x: Sequence[Tensor], axis: Int = 0, name: Name = None, *, out: Out = 
     """Join tensors of one dtype along an axis that they have."""
     parts = _parts(x, "concat")
     # An empty vector, the usual start of a growing tensor, goes with any shape.
-    if any(part.ndim > 1 for part in parts):
+    if len({part._type.ndim for part in parts}) > 1 and any(part.ndim > 1 for part in parts):
         parts = [part for part in parts if part.ndim != 1 or part.shape != [0]]
     return ops.concat(*parts, axis=as_axis(axis, parts[0], "concat"))
 

@@ -39,7 +39,8 @@ def argsort(
 ) -> Tensor:
     """Return the positions that put `x` in order along an axis."""
     line, at = along(x, axis, "argsort")
-    return reshape(ops.argsort(line, axis=at, descending=bool(descending)), shape=x._type.shape)
+    order = ops.argsort(line, axis=at, descending=bool(descending))
+    return order if line is x else reshape(order, shape=x._type.shape)
 
 
 @public
@@ -47,7 +48,7 @@ def sort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: Name = None
 ) -> Tensor:
     """Return the values in order along an axis."""
-    return take_along_axis(x, argsort(x, axis, descending), axis, broadcast=False)
+    return take_along_axis(x, argsort(x, axis, descending), axis, False)
 
 
 @public

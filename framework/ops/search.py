@@ -31,11 +31,31 @@ def _order_type(x: TensorType, *, axis: int, descending: bool) -> TensorType:
     return x.like(dtype=dtypes.int64)
 
 
+def _stable_order(x: Array, axis: int) -> Any:
+    """Return NumPy's stable order, by way of its plain sort, which has vector instructions."""
+    if x.itemsize < 4 or x.size < 4096 or x.shape[axis] < 64:
+        return x.argsort(axis, kind="stable")
+    rows = np.moveaxis(x, axis, -1)
+    # A key is a value's leading bits, as an integer that orders alike, and then its position.
+    low = (1 << rows.shape[-1].bit_length()) - 1
+    with np.errstate(invalid="ignore"):
+        keys = np.fmin(np.add(rows, 0.0, dtype=np.float64, order="C"), np.inf).view(np.int64)
+    keys ^= (keys >> 63) & np.iinfo(np.int64).max
+    keys &= ~low
+    keys |= np.arange(rows.shape[-1])
+    keys.sort()
+    keys &= low
+    values = np.take_along_axis(rows, keys, -1)
+    if not (values[..., :-1] <= values[..., 1:]).all():  # Some differ only in the bits dropped.
+        keys = np.take_along_axis(keys, values.argsort(kind="stable"), -1)
+    return np.moveaxis(keys, -1, axis)
+
+
 def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
     """Sort stably in either direction, with NaN as the greatest value."""
     if not descending:
-        return x.argsort(axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, kind="stable"), axis)
+        return _stable_order(x, axis)
+    return x.shape[axis] - 1 - np.flip(_stable_order(np.flip(x, axis), axis), axis)
 
 
 argsort = register_op("argsort", _order_type, _argsort)

@@ -4,7 +4,7 @@ from twinstep.framework.operands import as_tensor
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.batch_norm import along, batch_norm, batch_norm_grad, other_axes
 from twinstep.framework.ops.reduce import reduce_sum
-from twinstep.framework.sizes import Extent, product
+from twinstep.framework.sizes import Extent, derive, product
 from twinstep.framework.tensor import Tensor
 
 
@@ -16,11 +16,16 @@ def _count(x: Tensor, axis: int) -> Extent:
     return product(x._type.shape[other] for other in other_axes(x.ndim, axis))
 
 
+def _divisor(x: Tensor, axis: int) -> Extent:
+    """Return the count, or 1 for an empty batch, whose moments would put NaN in derivatives."""
+    return derive("max", _count(x, axis), 1)
+
+
 def _moments(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return `x` less its mean, the mean and the variance, in two passes for accuracy."""
-    mean = _total(x, axis) / _count(x, axis)
+    mean = _total(x, axis) / _divisor(x, axis)
     centred = x - along(mean, axis, x.ndim)
-    return centred, mean, _total(centred * centred, axis) / _count(x, axis)
+    return centred, mean, _total(centred * centred, axis) / _divisor(x, axis)
 
 
 @batch_norm.rule
@@ -50,9 +55,8 @@ def _batch_norm_grad(
     grad: Tensor, x: Tensor, weight: Tensor, *, axis: int, epsilon: float
 ) -> list[Tensor]:
     centred, _, variance = _moments(x, axis)
-    count, deviation = _count(x, axis), ew.sqrt(variance + epsilon)
+    count, deviation = _divisor(x, axis), ew.sqrt(variance + epsilon)
     grad_bias, moment = _total(grad, axis), _total(grad * centred, axis)
     vectors = grad_bias / count, moment / ((variance + epsilon) * count), weight / deviation
     offset, slope, scale = (along(vector, axis, x.ndim) for vector in vectors)
-    grad_weight = ew.masked(as_tensor(count) != 0, moment / deviation)
-    return [(grad - offset - centred * slope) * scale, grad_weight, grad_bias]
+    return [(grad - offset - centred * slope) * scale, moment / deviation, grad_bias]

@@ -55,6 +55,8 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 
 def per_axis(value: Any, count: int, what: str, op: str, least: int = 1) -> tuple[int, ...]:
     """Return an integer for each of `count` axes, from one for all or one for each."""
+    if type(value) is int and value >= least:
+        return (value,) * count
     sizes = tuple(map(operator.index, as_shape(value, op)))
     if len(sizes) not in (1, count) or min(sizes) < least:
         problem = f"{what} must be 1 or {count} integers of at least {least}, not {value!r}"
@@ -75,6 +77,8 @@ def window_padding(
     Those are "SAME" or "VALID", one number, one or two for each spatial axis, or a pair for
     every axis.
     """
+    if type(padding) is int and padding >= 0:
+        return ((padding, padding),) * len(axes)
     if isinstance(padding, str):
         one_of(padding.upper(), ("SAME", "VALID"), "padding", op)
         if padding.upper() == "VALID":

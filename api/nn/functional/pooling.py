@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from twinstep.framework import dtypes
 from twinstep.framework.arithmetic import maximum, minimum
 from twinstep.framework.errors import op_error
 from twinstep.framework.operands import as_shape, as_size, as_tensor, astype, floating, full
 from twinstep.framework.ops.batch_norm import along
+from twinstep.framework.ops.fused import fused
 from twinstep.framework.ops.index import check_index, scatter_set
 from twinstep.framework.ops.shape import iota, reshape
 from twinstep.framework.ops.sliding import Slide, slid_shape
@@ -18,7 +20,7 @@ from twinstep.framework.sizes import Dim, Shape, derive, product
 from twinstep.framework.tensor import Tensor
 from twinstep.nn.functional.options import (
     Ints,
-    channel_axis,
+    Pairs,
     move_axis,
     per_axis,
     require_rank,
@@ -36,22 +38,25 @@ __all__ = [
 
 
 class _Windows(NamedTuple):
-    """An input with its channels last, and the windows over it."""
+    """An input, and the windows over it."""
 
-    x: Tensor
+    source: Tensor
     channel_axis: int
     kernel: tuple[int, ...]
     slide: Slide
 
+    def channels_last(self) -> Tensor:
+        return move_axis(self.source, self.channel_axis, self.source.ndim - 1)
+
     def restored(self, result: Tensor) -> Tensor:
         return move_axis(result, result.ndim - 1, self.channel_axis)
 
-    def starts(self) -> list[Tensor]:
+    def starts(self, x: Tensor) -> list[Tensor]:
         """Return where the windows start on each axis, shaped to broadcast with a result."""
-        counts = slid_shape(self.x._type.shape[1:-1], self.kernel, self.slide)
+        counts = slid_shape(x._type.shape[1:-1], self.kernel, self.slide)
         axes = enumerate(zip(counts, self.slide["strides"], self.slide["padding"], strict=True))
         return [
-            along(iota(size=count) * stride - before, at + 1, self.x.ndim)
+            along(iota(size=count) * stride - before, at + 1, x.ndim)
             for at, (count, stride, (before, _)) in axes
         ]
 
@@ -70,35 +75,60 @@ def _windows(
     require_rank(x, [rank + 2], op)
     kernel = per_axis(kernel_size, rank, "kernel_size", op)
     strides = kernel if stride is None else per_axis(stride, rank, "stride", op)
-    pairs = window_padding(padding, x, spatial_axes(x, data_format, op), kernel, strides, op)
-    axis = channel_axis(x, data_format, op)
-    x = move_axis(x, axis, rank + 1)
+    axes = spatial_axes(x, data_format, op)
+    pairs = window_padding(padding, x, axes, kernel, strides, op)
+    slide = _slide(x._type.shape[axes.start : axes.stop], kernel, strides, pairs, bool(ceil_mode))
+    return _Windows(x, 1 if axes.start > 1 else axes.stop, kernel, slide)
+
+
+@functools.lru_cache(256)
+def _slide(
+    sizes: Shape, kernel: tuple[int, ...], strides: tuple[int, ...], pairs: Pairs, ceil_mode: bool
+) -> Slide:
     reach = []
-    for size, width, step, (before, after) in zip(
-        x._type.shape[1:-1], kernel, strides, pairs, strict=True
-    ):
+    for size, width, step, (before, after) in zip(sizes, kernel, strides, pairs, strict=True):
         spare = size + before + after - width
         # A window that overhangs by less than a stride is kept if it is the only one.
         lone = derive("max", derive("min", -spare, step - 1), 0)
         reach.append((before, after + (-spare % step if ceil_mode else lone)))
-    slide = Slide(strides=strides, padding=tuple(reach), dilations=(1,) * rank)
-    return _Windows(x, axis, kernel, slide)
+    return Slide(strides=strides, padding=tuple(reach), dilations=(1,) * len(sizes))
 
 
 def _max_pool(windows: _Windows, return_mask: bool) -> Any:
-    maxima = windows.restored(window_max(windows.x, window=windows.kernel, **windows.slide))
+    x = windows.channels_last()
+    maxima = windows.restored(window_max(x, window=windows.kernel, **windows.slide))
     if not return_mask:
         return maxima
-    taps = astype(window_argmax(windows.x, window=windows.kernel, **windows.slide), dtypes.int64)
+    taps = astype(window_argmax(x, window=windows.kernel, **windows.slide), dtypes.int64)
     flat: Any = 0
-    for at, start in enumerate(windows.starts()):
+    for at, start in enumerate(windows.starts(x)):
         offset = taps // math.prod(windows.kernel[at + 1 :]) % windows.kernel[at]
-        flat = flat * windows.x.shape[at + 1] + start + offset
+        flat = flat * x.shape[at + 1] + start + offset
     return maxima, windows.restored(astype(flat, dtypes.int32))
 
 
 def _avg_pool(windows: _Windows, exclusive: bool, divisor_override: float | None = None) -> Tensor:
-    x, kernel = windows.x, windows.kernel
+    if divisor_override is not None and divisor_override <= 0:
+        raise op_error(ValueError, "avg_pool", "divisor_override must be positive")
+    x, axis, kernel, slide = windows
+    divisor = None if divisor_override is None else float(divisor_override)
+    return _window_mean(
+        x, axis=axis, kernel=kernel, exclusive=bool(exclusive), divisor=divisor, **slide
+    )
+
+
+@fused
+def _window_mean(
+    x: Tensor,
+    *,
+    axis: int,
+    kernel: tuple[int, ...],
+    exclusive: bool,
+    divisor: float | None,
+    **slide: Unpack[Slide],
+) -> Tensor:
+    windows = _Windows(x, axis, kernel, slide)
+    x = windows.channels_last()
     if isinstance(x.shape[-1], Dim):  # the sum needs a known number of channels, so make it 1
         planes = reshape(
             move_axis(x, x.ndim - 1, 1), shape=(x.shape[0] * x.shape[-1], *x.shape[1:-1], 1)
@@ -115,14 +145,12 @@ def _avg_pool(windows: _Windows, exclusive: bool, divisor_override: float | None
     if counted != windows.slide["padding"]:
         count = 1
         for start, size, width, (before, after) in zip(
-            windows.starts(), x.shape[1:-1], kernel, counted, strict=True
+            windows.starts(x), x.shape[1:-1], kernel, counted, strict=True
         ):
             count = (minimum(start + width, size + after) - maximum(start, -before)) * count
         count = astype(maximum(count, 1), x.dtype)
-    if divisor_override is not None:
-        if divisor_override <= 0:
-            raise op_error(ValueError, "avg_pool", "divisor_override must be positive")
-        count = count * (divisor_override / math.prod(kernel))
+    if divisor is not None:
+        count = count * (divisor / math.prod(kernel))
     return windows.restored(total / count)
 
 

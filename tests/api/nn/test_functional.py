@@ -249,3 +249,10 @@ def test_a_volume_or_a_sequence_shrinks_to_its_centre():
     x = normal(1, 1, 2, 2, 2)
     assert_allclose(F.interpolate(x, [1, 1, 1], mode="trilinear").item(), x.mean())
     assert_allclose(F.interpolate(x[0, 0], [1], mode="linear").numpy()[..., 0], x[0, 0].mean(2))
+
+
+def test_batch_norm_of_an_empty_batch_has_zero_second_derivatives():
+    x, weight = (ts.to_tensor(v, stop_gradient=False) for v in (np.zeros((0, 2)), np.ones(2)))
+    result = F.batch_norm(x, np.zeros(2), np.ones(2), weight, np.zeros(2), training=True)
+    first = ts.grad((result**2).sum(), [x, weight], create_graph=True)
+    assert ts.grad(first[0].sum() + first[1].sum(), weight)[0].tolist() == [0, 0]

@@ -217,3 +217,20 @@ def test_bad_input_is_named_in_every_lane(run, kind, message, call):
         kind, message = (ValueError, IndexError, TypeError, NotImplementedError), None
     with pytest.raises(kind, match=message):
         run(call, X)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        np.array([-np.inf, -1.5, -0.0, 0.0, 1e-45, 2, np.inf], "float32"),
+        np.array([np.nan, -np.nan, np.inf, 1, 1 + 2**-52, -1]),
+        np.array([2**62, 2**62 + 1, -(2**63), 0]),
+        np.array([3, -3, 0], "int32"),
+    ],
+)
+def test_long_sorts_are_stable_among_ties_and_near_ties(choices):
+    x = np.random.default_rng(0).choice(choices, (100, 70))
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    for axis, descending in [(0, False), (1, False), (0, True)]:
+        expected = (-ranks if descending else ranks).argsort(axis, kind="stable")
+        assert ts.argsort(x, axis, descending).tolist() == expected.tolist()
