@@ -19,6 +19,7 @@ __all__ = [
     "CUDAPlace",
     "Place",
     "cuda",
+    "get_all_custom_device_type",
     "get_device",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
@@ -119,6 +120,11 @@ def is_compiled_with_custom_device(device_type: str) -> bool:
         return bool(Place(device_type))
     except ValueError:
         return False
+
+
+def get_all_custom_device_type() -> list[str]:
+    """Return no names: Paddle's plug-in devices are not twinstep's back ends."""
+    return []
 
 
 def place_of(x: Tensor) -> Place:

@@ -30,18 +30,23 @@ context = Context()
 class using:
     """Change attributes of this thread's `context` for the length of a `with` block."""
 
-    __slots__ = ("_settings",)
+    __slots__ = ("_before", "_settings")
 
     def __init__(self, **settings: object) -> None:
         self._settings = settings
 
-    def _swap(self, *_: object) -> None:
-        settings = self._settings
-        for name, value in settings.items():
-            settings[name] = getattr(context, name)
-            setattr(context, name, value)
+    def __enter__(self) -> None:
+        own = vars(context)  # this thread's; a name that is not in it follows the default
+        self._before = own.copy()
+        own |= self._settings
 
-    __enter__ = __exit__ = _swap
+    def __exit__(self, *_: object) -> None:
+        own, before = vars(context), self._before
+        for name in self._settings:
+            if name in before:
+                own[name] = before[name]
+            else:
+                del own[name]
 
 
 _API = tuple(f"twinstep.{part}" for part in ("tensor", "nn.functional", "linalg", "fft"))

@@ -9,7 +9,7 @@ from twinstep.framework import arithmetic, indexing
 from twinstep.framework.arithmetic import Binary
 from twinstep.framework.dtypes import DTypeLike, as_dtype
 from twinstep.framework.methods import TensorMethods
-from twinstep.framework.operands import TensorLike, as_tensor
+from twinstep.framework.operands import TensorLike, as_tensor, astype
 from twinstep.framework.ops import complex as complex_ops
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.matmul import matmul
@@ -33,8 +33,8 @@ def _equality(function: Binary) -> Binary:
 
 def _matmul(x: TensorLike, y: TensorLike) -> Tensor:
     x, y = as_tensor(x), as_tensor(y)
-    if x.dtype is not y.dtype:  # the operator promotes, although `matmul` does not
-        x, y = arithmetic.promote(x, y, "matmul")
+    if x.dtype.kind == y.dtype.kind == "f":  # as in Paddle, although `matmul` itself refuses
+        y = astype(y, x.dtype)
     return matmul(x, y, transpose_x=False, transpose_y=False)
 
 

@@ -61,14 +61,18 @@ class Dim:
     __array_ufunc__ = None
     terms: Terms
 
+    def _with_float(self, operation: Callable[[Any, Any], Any], other: object) -> Any:
+        """Combine the size's value, which must be known by now, with a float."""
+        return operation(int(self), other) if isinstance(other, Real) else NotImplemented
+
     def __add__(self, other: Extent) -> Extent:
         if (terms := _terms(other)) is None:
-            return NotImplemented
+            return self._with_float(operator.add, other)  # type: ignore[no-any-return]
         return _polynomial([*self.terms.items(), *terms.items()])
 
     def __mul__(self, other: Extent) -> Extent:
         if (terms := _terms(other)) is None:
-            return NotImplemented
+            return self._with_float(operator.mul, other)  # type: ignore[no-any-return]
         pairs = itertools.product(self.terms.items(), terms.items())
         return _polynomial((tuple(sorted(a + b, key=hash)), m * n) for (a, m), (b, n) in pairs)
 
