@@ -20,7 +20,9 @@ class _Setting(threading.local):
     changed: Options | None = None
 
 
-setting = _Setting()  # Eager mode reads `changed` on every call, which is cheaper than `current`.
+setting = _Setting()
+# An entry for each change in force in any thread. It is the cheapest test for eager mode to make.
+open_changes: list[None] = []
 _DEFAULT = Options()
 
 
@@ -32,9 +34,11 @@ def current() -> Options:
 @contextmanager
 def _changing(**changes: Any) -> Iterator[None]:
     before, setting.changed = setting.changed, current()._replace(**changes)
+    open_changes.append(None)
     try:
         yield
     finally:
+        open_changes.pop()
         setting.changed = before
 
 

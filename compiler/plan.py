@@ -75,6 +75,12 @@ def _byte_strides(view: View) -> Shape | None:
     return tuple(stride * view.dtype.itemsize for stride in view.strides)
 
 
+def _array_arguments(view: View) -> tuple[object, ...]:
+    """The fewest arguments with which `np.ndarray` makes a new array laid out as `view`."""
+    strides = _byte_strides(view)
+    return view.shape, view.dtype.numpy, *(() if strides is None else (None, 0, strides))
+
+
 class Plan:
     """Runs `primitives`, a bound and decomposed Program.
 
@@ -95,9 +101,7 @@ class Plan:
         graph = simplify(primitives, strides)
         steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
         fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
-        self._results = [
-            (view.shape, view.dtype.numpy, None, 0, _byte_strides(view)) for view in fresh
-        ]
+        self._results = list(map(_array_arguments, fresh))
         given = [*graph.inputs, *(view.node.storage for view in fresh)]
         self._addresses = {node: Address(at) for at, node in enumerate(given)}
         offsets, self.arena_bytes = place_buffers([self._temporaries(*step) for step in steps])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ _FEW_PASSES = frozenset(
     {"linear", "matmul", "matmul_grad", "relu", "relu_grad", "gather", "gather_grad", "mean"}
 )
 _LAYOUTS_KEPT = 16
+_strides_of = operator.attrgetter("strides")
 
 
 def compiled_kernel(signature: Signature) -> Callable[..., Any] | None:
@@ -47,17 +49,25 @@ def compiled_kernel(signature: Signature) -> Callable[..., Any] | None:
     least = options.current().eager_size * _size_factor(signature)
     if max(type_.size for type_ in types) < least or any(t.dtype.kind == "c" for t in types):
         return None
-    return _Kernel(signature)
+    return _Kernel(signature).run
 
 
 def _size_factor(signature: Signature) -> float:
     """The more NumPy calls a reference kernel makes, the sooner a compiled one pays."""
     op = signature.op
     if op.name in _ONE_PASS:
-        return 16
+        return 64 if _streams(signature) else 16
     if op.name in _FEW_PASSES or (op.primitive and not op.name.startswith(("conv", "window"))):
         return 1
     return 1 / 128 if len(signature.inputs) > 4 else 1 / 4  # Optimizer updates have many inputs.
+
+
+def _streams(signature: Signature) -> bool:
+    """Whether NumPy's pass runs at the speed of memory, so that only threads can beat it."""
+    name, (result,) = signature.op.name, signature.outputs
+    if name in ("add", "subtract", "multiply") and not signature.widens:
+        return all(operand.size in (1, result.size) for operand in signature.inputs)
+    return name == "concat"
 
 
 class _Kernel:
@@ -67,8 +77,8 @@ class _Kernel:
         self._signature, self._single = signature, signature.single
         self._plans: dict[object, Plan | None] = {}
 
-    def __call__(self, *arrays: Array) -> Any:
-        layout = tuple([array.strides for array in arrays])
+    def run(self, *arrays: Array) -> Any:
+        layout = arrays[0].strides if len(arrays) == 1 else tuple(map(_strides_of, arrays))
         try:
             plan = self._plans[layout]
         except KeyError:

@@ -7,13 +7,14 @@ from typing import Any, final
 
 import numpy as np
 
-from twinstep.compiler.options import setting
+from twinstep.compiler.options import open_changes
 from twinstep.eager.engine import EagerMode
 from twinstep.framework.context import context
+from twinstep.framework.mode import record, wrap_all
 from twinstep.framework.registry import Op
 from twinstep.framework.signature import quiet
 from twinstep.framework.tape import Node
-from twinstep.framework.tensor import Tensor, wrap
+from twinstep.framework.tensor import Tensor
 
 _ndarray = np.ndarray
 _new = object.__new__
@@ -32,46 +33,51 @@ class QuickEagerMode(EagerMode):
             key: tuple[Any, ...]
             needs: tuple[bool, ...]
             parents: Sequence[Node | None]
-            match tensors:
-                case (x, y) if x._view is None and y._view is None:
-                    key, values = (x._type, y._type), [x._data, y._data]
-                    parents, needs = (x._node, y._node), (x._node is not None, y._node is not None)
-                case (x,) if x._view is None:
-                    key, values = (x._type,), [x._data]
-                    parents, needs = (x._node,), (x._node is not None,)
-                case _:
-                    types, values, nodes = [], [], []
-                    for x in tensors:
-                        if x._view is not None:
-                            x._view.refresh(x)
-                        types.append(x._type)
-                        values.append(x._data)
-                        nodes.append(x._node)
-                    key, parents, needs = tuple(types), nodes, tuple(map(bool, nodes))
+            count = len(tensors)
+            if count == 2 and (x := tensors[0])._view is (y := tensors[1])._view is None:
+                key, values = (x._type, y._type), [x._data, y._data]
+                parents, needs = (x._node, y._node), (x._node is not None, y._node is not None)
+            elif count == 1:
+                if (x := tensors[0])._view is not None:
+                    x._view.refresh(x)
+                key, values = (x._type,), [x._data]
+                parents, needs = (x._node,), (x._node is not None,)
+            else:
+                types, values, nodes, tracked = [], [], [], []
+                for x in tensors:
+                    if x._view is not None:
+                        x._view.refresh(x)
+                    types.append(x._type)
+                    values.append(x._data)
+                    nodes.append(x._node)
+                    tracked.append(x._node is not None)
+                key, parents, needs = tuple(types), nodes, tuple(tracked)
             signature = op.signatures[(*key, *attrs.items()) if attrs else key]
             kernel = signature.quick_kernel
-            records = True in needs and signature.differentiable and context.recording
-            if kernel is not None and not (overwrite or context.autocast or setting.changed):
-                if signature.single:
-                    # Python calls a method without packing a tuple only if no argument is starred.
-                    if len(values) == 2:
-                        result = _quiet_copy().run(kernel, values[0], values[1])
-                    else:
-                        result = _quiet_copy().run(kernel, *values)
-                    out = _new(Tensor)
-                    out._data = result = result if type(result) is _ndarray else np.asarray(result)
-                    out._type = signature.outputs[0]
-                    out._node = out._view = None
-                    if records:
-                        unread, reads_output = signature.saves[needs]
-                        for position in unread:
-                            values[position] = None
-                        outputs = (result,) if reads_output else ()
-                        out._node = Node(signature, parents, values, outputs)
-                    return out
-                if not records:
-                    results = map(np.asarray, _quiet_copy().run(kernel, *values))
-                    return tuple(map(wrap, results, signature.outputs))
+            if kernel is not None and not (overwrite or open_changes or context.autocast):
+                records = True in needs and signature.differentiable and context.recording
+                if records:
+                    unread, reads_output = signature.saves[needs]
+                # Python calls a method without packing a tuple only if no argument is starred.
+                if count == 2:
+                    result = _quiet_copy().run(kernel, values[0], values[1])
+                elif count == 1:
+                    result = _quiet_copy().run(kernel, values[0])
+                else:
+                    result = _quiet_copy().run(kernel, *values)
+                if not signature.single:
+                    results = list(map(np.asarray, result))
+                    hub = record(signature, parents, values, results) if records else None
+                    return wrap_all(results, signature.outputs, hub)
+                out = _new(Tensor)
+                out._data = result = result if type(result) is _ndarray else np.asarray(result)
+                out._type = signature.outputs[0]
+                out._node = out._view = None
+                if records:
+                    for position in unread:
+                        values[position] = None
+                    out._node = Node(signature, parents, values, (result,) if reads_output else ())
+                return out
         except Exception:
             pass
         return super().apply(op, tensors, attrs, overwrite)

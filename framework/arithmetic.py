@@ -20,6 +20,8 @@ from twinstep.framework.tensor import Tensor
 Binary: TypeAlias = Callable[[TensorLike, TensorLike], Tensor]
 
 _SCALAR_KINDS = {bool: "b", int: "i", Dim: "i", float: "f", complex: "c"}
+_REAL = (float, int)
+_FULL_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 def _with_scalar(dtype: DType, kind: str) -> DType:
@@ -102,8 +104,10 @@ def binary(
             if isinstance(y, Tensor):
                 if dtype is y._type.dtype and dtype.kind in direct:
                     return context.mode.apply(op, (x, y), {})  # type: ignore[no-any-return]
-            elif type(y) in (float, int) and dtype.kind == "f" and not dtype.is_half:
+            elif type(y) in _REAL and dtype in _FULL_FLOATS:
                 return context.mode.apply(op, (x, scalar(y, dtype)), {})  # type: ignore[no-any-return]
+        elif type(x) in _REAL and isinstance(y, Tensor) and y._type.dtype in _FULL_FLOATS:
+            return op(scalar(x, y._type.dtype), y)
         x, y, dtype = _promoted(x, y, op.name)
         if floats and not dtype.differentiable:
             dtype = dtypes.float32
@@ -138,11 +142,7 @@ _general_power = binary(ew.pow)
 
 def power(x: TensorLike, y: TensorLike) -> Tensor:
     """Return `x ** y`. The commonest exponents become cheaper ops."""
-    if (
-        isinstance(x, Tensor)
-        and type(y) in (int, float)
-        and x.dtype in (dtypes.float32, dtypes.float64)
-    ):
+    if isinstance(x, Tensor) and type(y) in _REAL and x.dtype in _FULL_FLOATS:
         if y in (2, 3):
             return x * x if y == 2 else x * x * x
         if y == 0.5:

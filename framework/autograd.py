@@ -21,10 +21,15 @@ Upstream: TypeAlias = "Tensor | Sequence[Tensor | None] | None"
 
 def listed(tensors: Any, op: str) -> list[Tensor]:
     """Return one tensor, several or None as a list."""
-    items = list(tensors) if isinstance(tensors, list | tuple | set) else [tensors]
-    if tensors is not None and not all(isinstance(item, Tensor) for item in items):
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    if tensors is None:
+        return []
+    if not isinstance(tensors, (list, tuple, set)) or not all(
+        isinstance(x, Tensor) for x in tensors
+    ):
         raise op_error(TypeError, op, f"expected a Tensor or a list of them, not {tensors!r}")
-    return [] if tensors is None else items
+    return list(tensors)
 
 
 def _node(tensor: Tensor) -> Node | None:
@@ -34,7 +39,7 @@ def _node(tensor: Tensor) -> Node | None:
 def _seeds(outputs: Tensors, upstream: Upstream, op: str) -> Seeds:
     """Pair each output's node with its upstream gradient, which is ones by default."""
     tensors = listed(outputs, op)
-    given = list(upstream) if isinstance(upstream, list | tuple) else [upstream]
+    given = list(upstream) if isinstance(upstream, (list, tuple)) else [upstream]
     if upstream is None:
         given *= len(tensors)
     if len(given) != len(tensors):
@@ -44,10 +49,10 @@ def _seeds(outputs: Tensors, upstream: Upstream, op: str) -> Seeds:
     seeds = []
     for output, value in zip(tensors, given, strict=True):
         seed = full_like(output, 1) if value is None else as_tensor(value, output.dtype)
-        if shapes_differ(seed._type.shape, output._type.shape):
-            problem = "an upstream gradient must have its output's shape"
-            raise op_error(ValueError, op, problem, output, seed)
         if seed._type is not output._type:
+            if shapes_differ(seed._type.shape, output._type.shape):
+                problem = "an upstream gradient must have its output's shape"
+                raise op_error(ValueError, op, problem, output, seed)
             seed = reshape(seed, shape=output._type.shape)
         seeds.append((_node(output), seed))
     return seeds

@@ -9,6 +9,7 @@ from typing import Any
 from twinstep.framework.context import context, using
 from twinstep.framework.devices.placement import on_device
 from twinstep.framework.errors import op_error
+from twinstep.framework.mode import wrap_all
 from twinstep.framework.operands import astype
 from twinstep.framework.ops import complex as complex_ops
 from twinstep.framework.ops.elementwise import add
@@ -20,6 +21,8 @@ from twinstep.framework.tensor import Grad, Tensor, snapshot, wrap
 from twinstep.framework.types import TensorType
 
 Seeds = Sequence[tuple[Node | None, Tensor]]
+
+_order = operator.attrgetter("order")
 
 
 class AfterBackward:
@@ -62,16 +65,13 @@ def walk(
     Nothing flows through `blocked`. Unless `retain` is set, the values that were read are freed.
     """
     useful = _useful_nodes(seeds, targets, blocked)
-    pending: dict[Node, Any] = {}
+    is_useful = useful.__contains__
+    pending: dict[Any, Any] = {}
     found = {}
-
-    def deliver(nodes: Sequence[Any], grads: Sequence[Tensor | None]) -> None:
-        for at, node in enumerate(nodes):
-            if node in useful and (grad := grads[at]) is not None:
-                pending[node] = add(pending[node], grad) if node in pending else grad
-
     with using(recording=create_graph, autocast=None):
-        deliver([node for node, _ in seeds], [seed for _, seed in seeds])
+        for node, seed in seeds:
+            if node in useful:
+                pending[node] = add(pending[node], seed) if node in pending else seed
         for node in reversed(useful):
             if (grad := pending.pop(node, None)) is None:
                 continue
@@ -79,20 +79,22 @@ def walk(
                 grad = _run_hooks(node, grad)
             if node.sink is not None if targets is None else node in targets:
                 found[node] = grad
-            needs = tuple(map(useful.__contains__, node.parents))
-            if True not in needs:
+            parents = node.parents
+            if not parents or True not in (needs := tuple(map(is_useful, parents))):
                 continue
-            if isinstance(node, Port):
-                pending.setdefault(node.parents[0], {})[node.position] = grad  # type: ignore[arg-type]
-                continue
-            shares: Sequence[Tensor | None] = [grad]
-            if isinstance(node, Region):
-                shares = node.pull(grad, needs, retain)
-            elif node.signature is not None:
+            shares: Sequence[Tensor | None]
+            if node.signature is not None:
                 shares = _input_grads(node, node.signature, grad, needs)
                 if not retain:
                     node.inputs, node.outputs = None, ()
-            deliver(node.parents, shares)
+            elif isinstance(node, Port):
+                pending.setdefault(parents[0], {})[node.position] = grad
+                continue
+            else:
+                shares = node.pull(grad, needs, retain) if isinstance(node, Region) else [grad]
+            for at, parent in enumerate(parents):
+                if needs[at] and (share := shares[at]) is not None:
+                    pending[parent] = add(pending[parent], share) if parent in pending else share
     return found
 
 
@@ -100,25 +102,23 @@ def _useful_nodes(
     seeds: Seeds, targets: Collection[Node] | None, blocked: Collection[Node]
 ) -> dict[Node, None]:
     """Return the nodes between the seeds and the targets, oldest first."""
-    oldest = min((node.order for node in targets or ()), default=-1)
-    reached: set[Node] = set()
-    stack = [node for node, _ in seeds]
+    oldest = min(map(_order, targets)) if targets else -1
+    reached = {None, *blocked}
+    ordered = []
+    stack: list[Any] = [node for node, _ in seeds]
     while stack:
         node = stack.pop()
-        if (
-            node is not None
-            and node not in reached
-            and node.order >= oldest
-            and node not in blocked
-        ):
+        if node not in reached and node.order >= oldest:
             reached.add(node)
+            ordered.append(node)
             stack += node.parents
-    ordered = sorted(reached, key=operator.attrgetter("order"))
+    ordered.sort(key=_order)
     if targets is None:
         return dict.fromkeys(ordered)
     useful: dict[Node, None] = {}
+    none_useful = useful.keys().isdisjoint
     for node in ordered:
-        if node in targets or not useful.keys().isdisjoint(node.parents):
+        if node in targets or not none_useful(node.parents):
             useful[node] = None
     return useful
 
@@ -138,34 +138,29 @@ def _input_grads(
     if node.inputs is None:
         problem = "its saved values were freed by an earlier backward pass; pass retain_graph=True"
         raise op_error(RuntimeError, op.name, problem, *signature.inputs)
-    inputs = list(node.inputs)
+    inputs, types = [*node.inputs], signature.inputs
     for at, value in enumerate(inputs):
         if value is not None:
-            inputs[at] = wrap(value, signature.inputs[at], node.parents[at])
+            inputs[at] = wrap(value, types[at], node.parents[at])
     out: Any = None
     if isinstance(node, Hub):
-        upstream = tuple(
-            upstream[at] if at in upstream else _zero_grad(type)
-            for at, type in enumerate(signature.outputs)
-        )
-        out = tuple(
-            wrap(value, type, node.port(at) if type.dtype.differentiable else None)
-            for at, (value, type) in enumerate(zip(node.outputs, signature.outputs, strict=False))
-        )
+        outputs = enumerate(signature.outputs)
+        upstream = tuple([upstream[at] if at in upstream else _zero_grad(t) for at, t in outputs])
+        out = wrap_all(node.outputs, signature.outputs, node) if node.outputs else ()
     elif node.outputs:
         out = wrap(node.outputs[0], signature.outputs[0], node)
     if op.grad is None:
         grads = _through_rule(signature, upstream, inputs, needs)
     elif op.holomorphic and signature.outputs[0].dtype.kind == "c":
-        grads = op.grad(signature, complex_ops.conj(upstream), inputs, out, needs)
+        grads = op.grad.apply(signature, complex_ops.conj(upstream), inputs, out, needs)
         grads = [None if grad is None else complex_ops.conj(grad) for grad in grads]
     else:
-        grads = op.grad(signature, upstream, inputs, out, needs)
+        grads = op.grad.apply(signature, upstream, inputs, out, needs)
     if len(grads) != len(needs):
         problem = f"the gradient rule gave {len(grads)} gradients for {len(needs)} inputs"
         raise op_error(ValueError, op.name, problem, *signature.inputs)
     fitted: list[Tensor | None] = [None] * len(needs)
-    for at, type in enumerate(signature.inputs):
+    for at, type in enumerate(types):
         if needs[at] and (grad := grads[at]) is not None and type.dtype.differentiable:
             exact = grad.__class__ is Tensor and grad._type is type
             fitted[at] = grad if exact else fit_gradient(grad, type, op.name, op.broadcasts)

@@ -80,7 +80,7 @@ class GradientRule:
                 calls.append((position, partial(rule, **fixed) if fixed else rule, reads))
         return calls
 
-    def __call__(
+    def apply(
         self,
         signature: Signature,
         upstream: Any,

@@ -122,20 +122,29 @@ class Mode(ABC):
             if op.dynamic:
                 signature.outputs = tuple(result_types)
             node = record(signature, parents, values, results)
-        if not isinstance(node, Hub):
-            outputs = [wrap(*result, node) for result in zip(results, result_types, strict=True)]
-            return outputs[0] if signature.single else tuple(outputs)
-        return tuple(
-            wrap(results[at], out, node.port(at) if out.dtype.differentiable else None)
-            for at, out in enumerate(result_types)
-        )
+        if signature.single:
+            return wrap(results[0], result_types[0], node)
+        return wrap_all(results, result_types, node)
+
+
+def wrap_all(results: Sequence[Any], types: Sequence[TensorType], hub: Any) -> tuple[Tensor, ...]:
+    """Return the outputs of a call that has several. Those of a recorded call get ports."""
+    if hub is None:
+        return tuple(map(wrap, results, types))
+    ports = [hub.port(at) if out.dtype.differentiable else None for at, out in enumerate(types)]
+    return tuple(map(wrap, results, types, ports))
 
 
 def record(
-    signature: Signature, parents: list[Node | None], values: list[Any], results: Sequence[Any]
+    signature: Signature, parents: Sequence[Node | None], values: list[Any], results: Sequence[Any]
 ) -> Node:
     """Return the tape's node for a call, keeping only the values that its gradient reads."""
-    unread, reads_output = signature.saves[tuple(map(bool, parents))]
+    needs = tuple(map(bool, parents))
+    if needs not in signature.saves:
+        every, rule = range(len(needs)), signature.op.grad
+        read, reads_output = rule.reads(needs) if rule else (every, False)
+        signature.saves[needs] = [at for at in every if at not in read], reads_output
+    unread, reads_output = signature.saves[needs]
     for position in unread:
         values[position] = None
     if signature.single:

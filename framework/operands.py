@@ -58,17 +58,17 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> Array:
 
 
 def _holds_tensors(value: Any) -> bool:
-    if not isinstance(value, list | tuple):
-        return isinstance(value, Tensor | Dim)
+    if not isinstance(value, (list, tuple)):
+        return isinstance(value, (Tensor, Dim))
     return not set(map(type, value)) <= {float, int, bool} and any(map(_holds_tensors, value))
 
 
 def as_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Return `value` as a tensor: the same handle if it is one already, in the right dtype."""
-    if isinstance(value, Dim):
-        value = placed(size_value(value=value))
     if isinstance(value, Tensor):
         return value if dtype is None else astype(value, dtype)
+    if isinstance(value, Dim):
+        return as_tensor(placed(size_value(value=value)), dtype)
     if not _holds_tensors(value):
         return placed(context.mode.constant(as_array(value, dtype)))
     parts = [as_tensor(item, dtype) for item in value]
@@ -107,13 +107,16 @@ def as_size(size: Any, op: str) -> Extent:
 
 def as_shape(shape: Any, op: str) -> Shape:
     """Return a shape given as one size, a sequence of sizes or an integer tensor."""
+    if type(shape) is int:
+        return (shape,)
+    if isinstance(shape, (list, tuple, range)):
+        for size in shape:
+            if type(size) is not int:
+                return tuple([as_size(size, op) for size in shape])
+        return tuple(shape)
     if isinstance(shape, Tensor) and shape.dtype.kind == "i":
         return context.mode.read_sizes(shape)
-    if isinstance(shape, np.ndarray):
-        shape = shape.tolist()
-    if isinstance(shape, list | tuple | range):
-        return tuple([as_size(size, op) for size in shape])
-    return (as_size(shape, op),)
+    return as_shape(shape.tolist(), op) if isinstance(shape, np.ndarray) else (as_size(shape, op),)
 
 
 def as_axis(axis: Any, x: Tensor, op: str, extra: int = 0) -> int:
@@ -121,7 +124,7 @@ def as_axis(axis: Any, x: Tensor, op: str, extra: int = 0) -> int:
 
     A 0-D tensor accepts 0 and -1.
     """
-    rank = max(x._type.ndim + extra, 1)
+    rank = x._type.ndim + extra or 1
     position = axis if type(axis) is int else operator.index(as_size(axis, op))
     if not -rank <= position < rank:
         raise op_error(ValueError, op, f"axis {position} is not in [{-rank}, {rank})", x)
@@ -130,7 +133,11 @@ def as_axis(axis: Any, x: Tensor, op: str, extra: int = 0) -> int:
 
 def as_axes(axis: Any, x: Tensor, op: str) -> tuple[int, ...]:
     """Return the sorted axes of `x` to reduce over; None and [] mean all."""
-    axes = [] if axis is None else [as_axis(one, x, op) for one in as_shape(axis, op)]
+    if axis is None:
+        return tuple(range(x._type.ndim))
+    if type(axis) is int and x._type.ndim:
+        return (as_axis(axis, x, op),)
+    axes = [as_axis(one, x, op) for one in as_shape(axis, op)]
     if len(set(axes)) != len(axes):
         raise op_error(ValueError, op, f"axis {axis} repeats an axis", x)
     return tuple(sorted(axes) if axes and x._type.ndim else range(x._type.ndim))

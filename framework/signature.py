@@ -27,19 +27,6 @@ quiet = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
 
 
-class _Saves(dict[tuple[bool, ...], tuple[list[int], bool]]):
-    """By which inputs are tracked: those that no gradient reads, and if the output is read."""
-
-    def __init__(self, op: Op[Any]) -> None:
-        self._op = op
-
-    def __missing__(self, needs: tuple[bool, ...]) -> tuple[list[int], bool]:
-        every = range(len(needs))
-        read, reads_output = self._op.grad.reads(needs) if self._op.grad else (every, False)
-        self[needs] = [at for at in every if at not in read], reads_output
-        return self[needs]
-
-
 class Signature:
     """An op with its input types, attributes and output types."""
 
@@ -59,7 +46,8 @@ class Signature:
             self.outputs = tuple(tensor_type(out.shape, out.dtype, self.device) for out in outputs)
         self.differentiable = any(out.dtype.differentiable for out in self.outputs)
         self.widens = not op.moves and any(operand.dtype.is_half for operand in inputs)
-        self.saves = _Saves(op)
+        # By which inputs are tracked: those that no gradient reads, and if the output is read.
+        self.saves: dict[tuple[bool, ...], tuple[list[int], bool]] = {}
         self.bound_rules: dict[tuple[bool, ...], list[BoundRule]] = {}
         self.quick_kernel: Callable[..., Any] | None = None  # eager's, once it has proved plain
 

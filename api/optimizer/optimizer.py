@@ -198,8 +198,8 @@ class Optimizer:
 
     @staticmethod
     def _gradients(params: Iterable[Tensor]) -> Pairs:
-        pairs = ((param, param.grad) for param in params if not param.stop_gradient)
-        return [(param, grad) for param, grad in pairs if grad is not None]
+        trainable = [param for param in params if not param.stop_gradient]
+        return [(param, grad) for param in trainable if (grad := param.grad) is not None]
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Set the gradients to zero, which takes no memory, or else to None."""
@@ -289,12 +289,13 @@ class Optimizer:
         writes: Pairs = []
         for cohort, members in cohorts.items():
             schedule = self._schedule(group, cohort, [slot for slot, _ in members])
-            columns = list(map(unpack_scalars, self._coefficients(schedule)))
+            rows = list(zip(*map(unpack_scalars, self._coefficients(schedule)), strict=True))
             for slot, grad in members:
-                writes += self._update(group, slot, grad, [each[slot.index] for each in columns])
+                writes += self._update(group, slot, grad, rows[slot.index])
+            active = [slot.index for slot, _ in members]
             for power, beta in zip(schedule.powers, ("beta1", "beta2"), strict=False):
                 factors = np.ones(cohort.size, cohort.dtype.numpy)
-                factors[[slot.index for slot, _ in members]] = group[beta]
+                factors[active] = group[beta]
                 writes.append((power, power * context.mode.constant(factors)))
         return writes
 
@@ -309,7 +310,7 @@ class Optimizer:
         rates = astype(self._rate.tensor, cohort.dtype) * factors
         return Schedule(group, rates, list(cohort.powers.values()), each)
 
-    def _update(self, group: Group, slot: Slot, grad: Tensor, coefficients: list[Tensor]) -> Pairs:
+    def _update(self, group: Group, slot: Slot, grad: Tensor, coefficients: Tensors) -> Pairs:
         param, dtype = slot.param, slot.cohort.dtype
         if grad._type.shape != param._type.shape:
             problem = "a gradient must have its parameter's shape"
@@ -322,12 +323,15 @@ class Optimizer:
         elif callable(decay):
             grad, decay = grad + decay(weight, grad, None), None
         op, attrs = self._rule(group, param)
-        olds = [weight, *slot.moments.values()]
-        news = list(op(weight, grad, *coefficients, *olds[1:], decay=decay or 0.0, **attrs))
+        moments = slot.moments.values()
+        inputs = (weight, grad, *coefficients, *moments)
+        news = context.mode.apply(op, inputs, {"decay": decay or 0.0, **attrs})
         if group.get("lazy_mode") and getattr(param, "sparse_grad", False):
             used = sum_over(abs(plain_grad), 1) != 0
-            news = [where(used, new, old) for new, old in zip(news, olds, strict=True)]
-        writes = [(param, astype(news[0], param.dtype)), *zip(olds[1:], news[1:], strict=True)]
+            news = [where(used, *pair) for pair in zip(news, (weight, *moments), strict=True)]
+        writes = [(param, astype(news[0], param._type.dtype))]
+        for at, moment in enumerate(moments, 1):
+            writes.append((moment, news[at]))
         return writes if slot.master is None else [*writes, (slot.master, news[0])]
 
     def _make_slots(self, group: Group, params: Sequence[Tensor]) -> None:

@@ -22,7 +22,8 @@ MASTER = "master_weights"
 
 def working_dtype(param: Tensor) -> DType:
     """Return the dtype of a parameter's moments and arithmetic: never half precision."""
-    return dtypes.float32 if param.dtype.is_half else param.dtype
+    dtype = param._type.dtype
+    return dtypes.float32 if dtype.is_half else dtype
 
 
 def lasting(make: Callable[..., Tensor], *args: Any) -> Tensor:

@@ -38,10 +38,12 @@ def _norm(x: Tensor) -> Tensor:
     return ew.sqrt(sum_over(x * x, *range(x.ndim)))
 
 
-@_arithmetic_update
-def unpack_scalars(vector: Tensor) -> Tensors:
-    """Return each element of a vector as a 0-D tensor."""
-    return tuple(vector)
+# Returns each element of a vector as a 0-D tensor.
+unpack_scalars: Op[Tensors] = register_op(
+    "unpack_scalars",
+    composite=lambda vector: tuple(vector),
+    kernel=lambda vector: [vector[at, ...] for at in range(len(vector))],
+)
 
 
 @_arithmetic_update
