@@ -45,6 +45,9 @@ CASES = {
     "add": OpCase(_matrices(2), lambda m, F, x, y: x + y),
     "broadcast multiply": OpCase(lambda n: [(n, n), (n,)], lambda m, F, x, y: x * y),
     "where": OpCase(_matrices(2), lambda m, F, x, y: m.where(x > 0, x, y)),
+    "cast to float16": OpCase(
+        _matrices(1), lambda m, F, x: x.astype("float16"), lambda m, F, x: x.half()
+    ),
     "exp": OpCase(_matrices(1), lambda m, F, x: m.exp(x)),
     "tanh": OpCase(_matrices(1), lambda m, F, x: m.tanh(x)),
     "gelu": OpCase(_matrices(1), lambda m, F, x: F.gelu(x)),

@@ -16,6 +16,7 @@ from twinstep.compiler.loops.arithmetic import from_storage, storage_element, to
 from twinstep.compiler.loops.emit import emit_value
 from twinstep.compiler.loops.ir import Statement
 from twinstep.compiler.loops.lower import literal
+from twinstep.compiler.loops.tiling import cost
 from twinstep.compiler.maths import philox
 from twinstep.compiler.native.function import Function, Value
 from twinstep.compiler.native.loader import Kernel, load
@@ -89,7 +90,8 @@ def _epilogue(group: Group, stored: Container[Node], shape: Shape) -> Epilogue:
             writes.append(_operand(View.dense(node, shape)))
             written.append(numbers[node])
     code = None if written == [0] else _EpilogueCode(tuple(body), tuple(written))
-    return Epilogue(tuple(reads), tuple(writes), code, code.emit if code else None)
+    work = sum(cost(node) for node in group.nodes if node is not group.head) + 2 * len(reads)
+    return Epilogue(tuple(reads), tuple(writes), code, code.emit if code else None, work)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -27,13 +27,14 @@ class Epilogue(NamedTuple):
 
     Every operand has the result's shape. `emit` maps a vector of the result and one vector per
     read to one vector per write; `key` identifies the code that it emits. Without `emit`, the
-    result itself is written.
+    result itself is written. `cost` is about the number of instructions for each vector.
     """
 
     reads: tuple[Operand, ...]
     writes: tuple[Operand, ...]
     key: Hashable = None
     emit: Emit | None = None
+    cost: int = 0
 
 
 @dataclass(frozen=True, eq=False)

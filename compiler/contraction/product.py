@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twinstep.compiler.contraction.addressing import (
     Axes,
@@ -79,7 +79,9 @@ class Method(NamedTuple):
 
     def limited(self, **limits: int) -> "Method":
         """The same method with some limits lowered."""
-        lowered = {name: min(most, getattr(self.limits, name)) for name, most in limits.items()}
+        lowered: dict[str, Any] = {
+            name: min(most, getattr(self.limits, name)) for name, most in limits.items()
+        }
         return self._replace(limits=self.limits._replace(**lowered))
 
 
@@ -99,7 +101,8 @@ def driver_call(
 ) -> Call:
     """The call that runs a product. With `spans`, the result has a leading axis of that size."""
     registers, extents = Registers.of(product.left.element, target), product.extents
-    schedule = plan_blocks(extents, registers, method.limits, spans, stressed)
+    limits = method.limits._replace(finishing=product.epilogue.cost)
+    schedule = plan_blocks(extents, registers, limits, spans, stressed)
     if not method.pack:
         schedule = schedule._replace(panels_size=0)
     placement = product.placement

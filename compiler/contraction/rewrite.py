@@ -16,7 +16,7 @@ from twinstep.framework.ir import Instruction, Program, Var
 from twinstep.framework.ops.elementwise import equal, masked, number_like
 from twinstep.framework.ops.matmul import dot, swap_last
 from twinstep.framework.ops.reduce import reduce_sum
-from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_, update_slice
+from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_
 from twinstep.framework.passes import prune
 from twinstep.framework.sizes import known
 from twinstep.framework.tensor import Tensor
@@ -184,7 +184,9 @@ def _scatter_tiles(y: Tensor, taps: Tensor, *, size: Sizes, window: Sizes) -> Te
     chosen = equal(reshape(taps, shape=spread), context.mode.constant(numbers))
     covered = tuple(a * b for a, b in zip(places, window, strict=True))
     result = reshape(masked(chosen, reshape(y, shape=spread)), shape=(batch, *covered, channels))
-    if covered == size:
-        return result
-    zeros = broadcast_to(number_like(y, 0), shape=(batch, *size, channels))
-    return update_slice(zeros, result, starts=(0,) * y.ndim, steps=(1,) * y.ndim)
+    for axis, (whole, part) in enumerate(zip(size, covered, strict=True), 1):
+        if whole > part:
+            shape = result._type.shape
+            rest = (*shape[:axis], whole - part, *shape[axis + 1 :])
+            result = concat(result, broadcast_to(number_like(y, 0), shape=rest), axis=axis)
+    return result

@@ -51,6 +51,8 @@ class Limits(NamedTuple):
     strip_rows: int | None = None
     # The right operand is in panels already, so blocks start on one and pay for no packing.
     in_panels: bool = False
+    # How many multiply-adds the epilogue is worth for one vector of the result.
+    finishing: int = 0
 
 
 def ceil_div(size: int, divisor: int) -> int:
@@ -78,7 +80,7 @@ def count_spans(extents: Extents, registers: Registers, over_rows: bool, stresse
     vectors = batches * rows * ceil_div(columns, registers.lanes)
     work = vectors * depth
     outweighs = depth * (rows + columns) >= 4 * rows * columns
-    least = 2 if over_rows and outweighs and batches == 1 and work >= 4 * _LEAST_ITEM_WORK else 1
+    least = 2 if over_rows and outweighs and batches == 1 and work >= 2 * _LEAST_ITEM_WORK else 1
     if vectors > _SMALL_RESULT:
         return least
     most = min(_MOST_SPANS, depth // _LEAST_SPAN, work // (2 * _LEAST_ITEM_WORK))
@@ -171,7 +173,8 @@ def _block_work(rows: int, columns: int, depth: int, limits: Limits, registers: 
     vectors = ceil_div(columns, registers.lanes)
     packing = 1 if limits.in_panels else _PACKING_WORK
     step = (rows * limits.cost + packing) * vectors + rows * (1 + vectors % 2) // 3
-    return step * depth + rows * (_VECTOR_OVERHEAD * vectors + _ROW_OVERHEAD) + _UNIT_OVERHEAD
+    row = (_VECTOR_OVERHEAD + limits.finishing) * vectors + _ROW_OVERHEAD
+    return step * depth + rows * row + _UNIT_OVERHEAD
 
 
 def _count_items(work: int) -> int:

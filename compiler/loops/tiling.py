@@ -70,6 +70,8 @@ class Tiling:
         work = sum(node.trips * cost(node) for node in group.nodes) + 2 * streams * group.trips
         threaded = work >= options.thread_work
         goal = options.row_tile if len(self.passes) > 1 else options.tile
+        if self._across and len(self.passes) == 1:
+            goal *= 4  # A tile takes many rows, which should still be read in long runs.
         if threaded:
             goal = min(goal, group.trips // 8)
         elif len(self.passes) == 1:
