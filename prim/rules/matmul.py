@@ -12,7 +12,7 @@ def _shaped(x: Tensor, shape: Shape) -> Tensor:
 
 
 def _matrix_shape(shape: Shape, side: str, transposed: bool) -> Shape:
-    """Return an operand's shape as it is multiplied: a vector is a row on the left, else a column."""
+    """Return an operand's shape in the product: a vector is a row on the left, else a column."""
     if len(shape) == 1:
         return (1, *shape) if side == "x" else (*shape, 1)
     return (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
