@@ -80,7 +80,7 @@ def count_spans(extents: Extents, registers: Registers, over_rows: bool, stresse
     vectors = batches * rows * ceil_div(columns, registers.lanes)
     work = vectors * depth
     outweighs = depth * (rows + columns) >= 4 * rows * columns
-    least = 2 if over_rows and outweighs and batches == 1 and work >= 2 * _LEAST_ITEM_WORK else 1
+    least = 2 if over_rows and outweighs and batches == 1 and work >= 4 * _LEAST_ITEM_WORK else 1
     if vectors > _SMALL_RESULT:
         return least
     most = min(_MOST_SPANS, depth // _LEAST_SPAN, work // (2 * _LEAST_ITEM_WORK))
