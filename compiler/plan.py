@@ -3,12 +3,13 @@
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, starmap
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
 from twinstep.compiler import options
 from twinstep.compiler.arena import place_buffers
+from twinstep.compiler.contraction.rewrite import guard_transposed_convolutions
 from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import CHECKS, Kind, Node, View
 from twinstep.compiler.launch import Argument, Launch, Pointer
@@ -84,7 +85,8 @@ def _array_arguments(view: View) -> tuple[object, ...]:
 class Plan:
     """Runs `primitives`, a bound and decomposed Program.
 
-    When a check fails, the Program `reference` is interpreted, so that it raises its own error.
+    When a check fails, the Program `reference` is interpreted instead: it raises its own error, or
+    computes what generated code cannot.
     `overwrite` maps the position of an output to that of the input whose memory it takes. Arrays
     are row-major, unless the inputs' `strides` are given: then outputs follow the inputs' order.
     """
@@ -98,6 +100,9 @@ class Plan:
     ) -> None:
         has_effects = any(call.op.effectful for call in primitives.instructions)
         self._reference = None if has_effects else reference
+        self._overwrite = overwrite
+        if not has_effects:
+            primitives = guard_transposed_convolutions(primitives)
         graph = simplify(primitives, strides)
         steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
         fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
@@ -215,15 +220,18 @@ class Plan:
         try:
             for step in self._steps:
                 if failed := step.run(everything):
-                    self._raise(arrays, *self._checks[step, failed])
+                    return self._after_failure(arrays, *self._checks[step, failed])
         finally:
             _spare_arenas.append(arena)
         return results
 
-    def _raise(self, arrays: Sequence[Array], check: str, line: str) -> NoReturn:
-        if self._reference is not None:  # Its kernels say best what is wrong.
+    def _after_failure(self, arrays: Sequence[Array], check: str, line: str) -> list[Array]:
+        if self._reference is not None:
             with options.numpy_only():
-                interpret(self._reference, arrays)
+                outputs = [np.array(out, order="C") for out in interpret(self._reference, arrays)]
+            for output, position in self._overwrite.items():
+                arrays[position][...] = outputs[output]
+            return [out for at, out in enumerate(outputs) if at not in self._overwrite]
         with using(line=line):
             if check == "check_divisor":
                 raise op_error(ZeroDivisionError, "divide", "integer division by zero")

@@ -12,11 +12,15 @@ import numpy as np
 
 from twinstep.framework.builder import trace
 from twinstep.framework.context import context, using
+from twinstep.framework.dtypes import int32
 from twinstep.framework.ir import Instruction, Program, Var
+from twinstep.framework.operands import astype
 from twinstep.framework.ops.elementwise import equal, masked, number_like
+from twinstep.framework.ops.index import check_index
 from twinstep.framework.ops.matmul import dot, swap_last
 from twinstep.framework.ops.reduce import reduce_sum
 from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_
+from twinstep.framework.ops.window import conv_input_grad
 from twinstep.framework.passes import prune
 from twinstep.framework.sizes import known
 from twinstep.framework.tensor import Tensor
@@ -41,6 +45,25 @@ def rewrite_contractions(program: Program) -> Program:
     result.instructions = [
         new for call in program.instructions for new in replaced.get(call, [call])
     ]
+    return result
+
+
+def guard_transposed_convolutions(program: Program) -> Program:
+    """Return a Program with a check that fails if a weight of a `conv_input_grad` is not finite.
+
+    Its kernel multiplies weights by zeros beyond the border, which would turn those into NaN.
+    """
+
+    def guarded(call: Instruction) -> list[Instruction]:
+        def function(y: Tensor, weight: Tensor) -> Tensor:
+            is_bad = astype(weight - weight != 0, int32)
+            passed = check_index(is_bad, size=1, wrap=False) == 0
+            return conv_input_grad(y, masked(passed, weight), **call.attrs)
+
+        return _instructions(call, function, call.inputs) if call.op is conv_input_grad else [call]
+
+    result = copy.copy(program)
+    result.instructions = [new for call in program.instructions for new in guarded(call)]
     return result
 
 

@@ -142,7 +142,7 @@ def _bind_sizes(sizes: Array) -> Array:
 
 
 # Turns data into sizes: an empty tensor whose further axes have the sizes that `sizes` holds.
-bind_sizes = register_op(
+bind_sizes: Op[Tensor] = register_op(
     "bind_sizes",
     lambda sizes: sizes.like((0, *(new_symbol() for _ in range(sizes.size)))),
     _bind_sizes,

@@ -85,3 +85,20 @@ def test_the_gradient_of_a_reused_bias_is_one_sum():
 def test_a_row_times_a_column(dtype, depth, batches):
     arrays = whole_numbers((*batches[0], 1, depth), (*batches[1], depth, 1), dtype=dtype)
     check(lambda a, b: [a @ b], arrays, [arrays[0] @ arrays[1]])
+
+
+def test_an_infinite_weight_reaches_only_the_cells_that_it_touches(run):
+    def spread(x, weight):
+        return twinstep.nn.functional.conv1d_transpose(x, weight)
+
+    assert run(spread, [[[1.0, 2.0]]], [[[np.inf, 1.0]]]).tolist() == [[[np.inf, np.inf, 2]]]
+
+
+def test_a_run_with_an_infinite_weight_still_updates_its_state():
+    def step(x, weight, total):
+        return [total * 1, total + twinstep.nn.functional.conv1d_transpose(x, weight)]
+
+    arrays = [np.array([[[1.0, 2.0]]]), np.array([[[np.inf, 1.0]]]), np.ones((1, 1, 3))]
+    runner = Runner(trace(step, list(map(type_of, arrays))), overwrite={1: 2})
+    before, _ = runner(arrays, donated=True)
+    assert before.tolist() == [[[1, 1, 1]]] and arrays[2].tolist() == [[[np.inf, np.inf, 3]]]
