@@ -35,9 +35,9 @@ def wanted_device() -> str:
     without each passing a device along. Only programs that open a device pay for the search.
     """
     for frame in own_frames():
-        code, values = frame.f_code, frame.f_locals
         if frame.f_globals is globals():
             continue
+        code, values = frame.f_code, frame.f_locals
         for name in code.co_varnames[: code.co_argcount]:
             value = values.get(name)
             first = value[0] if type(value) in (list, tuple) and value else value
