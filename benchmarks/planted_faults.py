@@ -236,12 +236,12 @@ def cases_to_try(
     """Return cases that reach a fault, then all the cases of the ops that reach it most often."""
     found = reaching[fault.file, fault.line] or reaching[fault.file, 0]
     first = rng.sample(found, min(len(found), 150))
-    if fault.area == "compiler pass":
-        return [Trial(task, True) for task in first]
     counts = Counter(task.op for task in found if task.op != FUZZ)
     ops = sorted(counts, key=lambda op: (Path(fault.file).stem not in op, -counts[op]))[:10]
     rest = [task for op in ops for task in table_tasks([op], 0, full=True) if task.op == op]
     rng.shuffle(rest)
+    if fault.area == "compiler pass":
+        return [Trial(task, True) for task in [*first, *rest]]
     # A primitive's kernel has no rule to differ from, so only the compiled lane can catch it.
     always = fault.area == "kernel" and fault.file.endswith(("elementwise.py", "shape.py"))
     return [

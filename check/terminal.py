@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
@@ -34,11 +33,11 @@ def show(outcomes: Sequence[Outcome], seconds: float) -> None:
     """Print the table of op by lane, each cause of failure, and the verdict."""
     console = Console(markup=False, emoji=False, highlight=False)
     lanes, rows = matrix(outcomes)
-    table = Table("op", "cases", *lanes, box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = Table("op", "cases", *lanes, box=None, padding=(0, 1, 0, 0))
     table.columns[0].overflow = "fold"
     for op, row in rows.items():
         cells = [Text(text, _STYLES.get(status, "dim")) for status, text in map(row.cell, lanes)]
-        table.add_row(Text(op), str(row.cases), *cells)
+        table.add_row(Text(op.replace("nn.functional.", "F.")), str(row.cases), *cells)
     console.print(table)
     groups = by_cause(outcomes)
     for first, *others in groups:

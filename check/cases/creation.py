@@ -76,7 +76,7 @@ define(
 )
 define(
     "multinomial",
-    [call(T(x, unit), 3, again) for x in ((5,), (2, 19)) for again in (False, True)],
+    [call(T(x, unit), n, again) for x, n in (((5,), 1), ((2, 19), 3)) for again in (False, True)],
     without=_NO_VALUES,
     order=0,
 )

@@ -93,6 +93,11 @@ moving("nn.functional.one_hot", [call(labels(x, 4), 4) for x in FEW_SHAPES], kin
 moving("nn.functional.sequence_mask", [call(labels(x, 4), 5) for x in FEW_SHAPES], kinds="i")
 
 
+def _indexed(x: Any, key: Any) -> Any:
+    """Index as NumPy does, except that a leading integer picks first, as it does in Paddle."""
+    return x[key[0]][key[1:]] if type(key) is tuple and type(key[0]) is int else x[key]
+
+
 def getitem(m: Any, x: Any, key: Any) -> Any:
     """Index a tensor."""
     return x[key]
@@ -133,9 +138,9 @@ moving(
     "getitem",
     [
         *(call(T(shape), key) for shape, key in _KEYS),
-        call(T((3,)), np.array([3])).raising(IndexError),
+        *(call(T((3,)), bad).raising(IndexError) for bad in (np.array([3]), [0, 3])),
     ],
-    lambda x, key: x[key],
+    _indexed,
     function=getitem,
     unknown="all",
 )

@@ -7,20 +7,31 @@ import numpy as np
 from twinstep.check.cases.case import define
 from twinstep.check.cases.forms import FEW_SHAPES, T, along_axes, call, each_shape, labels, size_at
 from twinstep.check.cases.reduce import by_numpy, reductions
-from twinstep.check.cases.values import increasing, real
+from twinstep.check.cases.values import crowded, increasing, real
 
 _ALONG = list(along_axes())
 _FILLED = [(shape, axis) for shape, axis in _ALONG if size_at(shape, axis)]
 
 define(
     "sort",
-    [call(T(shape), axis, descending=at % 2 == 1) for at, (shape, axis) in enumerate(_ALONG)],
+    [
+        *(call(T(shape), axis, descending=at % 2 == 1) for at, (shape, axis) in enumerate(_ALONG)),
+        *(call(T((70, 65), domain, fixed=True), 0, descending=False) for domain in (real, crowded)),
+    ],
     kinds="if",
     reference=lambda x, axis, descending: (
         x if not x.ndim else np.flip(np.sort(x, axis), axis) if descending else np.sort(x, axis)
     ),
 )
-define("argsort", [call(T(shape), axis, stable=True) for shape, axis in _ALONG], kinds="if")
+define(
+    "argsort",
+    [
+        *(call(T(shape), axis, stable=True) for shape, axis in _ALONG),
+        call(T((70, 65), crowded), -1, stable=True),
+    ],
+    kinds="if",
+    reference=lambda x, axis, stable: x.argsort(axis, stable=stable) if x.ndim else np.array(0),
+)
 define("msort", each_shape(shapes=FEW_SHAPES[1:]), reference=lambda x: np.sort(x, 0))
 define(
     "topk",

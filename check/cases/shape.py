@@ -230,3 +230,17 @@ moving(
     [call(T((12,)), shape, steps) for shape, steps in (([3, 4], [1, 3]), ([4, 3], [2, 1]))],
     unknown="none",
 )
+
+
+def reinterpret(m: Any, x: Any, dtype: str) -> Any:
+    """Read the same bytes as another dtype."""
+    return m.view(x, dtype)
+
+
+moving(
+    "reinterpret",
+    [call(T((3, 8)), to) for to in ("int8", "int32", "int64")],
+    function=reinterpret,
+    kinds="i",
+    unknown="all",
+)

@@ -41,6 +41,11 @@ def sparse(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(real(rng, shape) * (rng.random(shape) < 0.6))
 
 
+def crowded(rng: np.random.Generator, shape: Shape) -> Array:
+    """Numbers that differ only in their last bits."""
+    return np.asarray(1 + rng.integers(99, size=shape) * np.finfo(np.float64).eps)
+
+
 def signs(rng: np.random.Generator, shape: Shape) -> Array:
     """Either 1 or -1."""
     return np.asarray(rng.choice((-1.0, 1.0), shape))

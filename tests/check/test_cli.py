@@ -49,7 +49,7 @@ def user_file(tmp_path, monkeypatch):
 
 def test_an_op_is_checked_in_every_lane(capsys):
     assert main(["check", "multiplex", "--jobs", "1"]) == 0
-    header, _, row = [line.split() for line in capsys.readouterr().out.strip().splitlines()[:3]]
+    header, row = [line.split() for line in capsys.readouterr().out.strip().splitlines()[:2]]
     assert header == ["op", "cases", *LANES]
     assert (row[0], row[2:]) == ("multiplex", ["ok"] * len(LANES))
 
