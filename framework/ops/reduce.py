@@ -140,8 +140,10 @@ def _mean(x: Array, *, axes: Axes, keepdim: bool) -> Any:
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype.kind in "fc":
         return blocked_sum(x, axes=axes, keepdim=keepdim) / count
-    total = x.sum(axes, np.float64, keepdims=keepdim)
-    return ew.convert(np.asarray(total / count), dtype=dtypes.as_dtype(x.dtype))
+    # Python's integers neither overflow nor round. The mean is cut toward zero.
+    total = np.array(x.astype(object).sum(axes, keepdims=keepdim), object)
+    whole = np.abs(total) // max(count, 1)
+    return np.array(np.where(total < 0, np.array(-whole, object), np.array(whole, object)), x.dtype)
 
 
 def _mean_grad(g: Tensor, types: tuple[TensorType], axes: Axes) -> Tensor:

@@ -3,7 +3,7 @@
 from twinstep.framework import dtypes
 from twinstep.framework.operands import astype
 from twinstep.framework.ops import reduce
-from twinstep.framework.sizes import product
+from twinstep.framework.sizes import derive, product
 from twinstep.framework.tensor import Tensor
 
 reduce.max_.rule(reduce.reduce_max)
@@ -12,6 +12,14 @@ reduce.min_.rule(reduce.reduce_min)
 
 @reduce.mean.rule
 def _mean(x: Tensor, *, axes: reduce.Axes, keepdim: bool) -> Tensor:
-    terms = x if x.dtype.differentiable else astype(x, dtypes.float64)
-    total = reduce.reduce_sum(terms, axes=axes, keepdim=keepdim)
-    return astype(total / product(x._type.shape[axis] for axis in axes), x.dtype)
+    count = product(x._type.shape[axis] for axis in axes)
+    if x.dtype.differentiable:
+        return reduce.reduce_sum(x, axes=axes, keepdim=keepdim) / count
+    # Quotients and remainders add up exactly, where the integers themselves could overflow.
+    wide, count = astype(x, dtypes.int64), derive("max", count, 1)
+    whole, rest = (
+        reduce.reduce_sum(part, axes=axes, keepdim=keepdim)
+        for part in (wide // count, wide % count)
+    )
+    floor = whole + rest // count
+    return astype(floor + astype((floor < 0) & (rest % count != 0), dtypes.int64), x.dtype)

@@ -60,6 +60,11 @@ def test_long_sums_do_not_drift(run, axis):
     np.testing.assert_allclose(actual, x.astype("float64").sum(axis), rtol=1e-5)
 
 
+def test_the_mean_of_integers_is_exact_and_cut_toward_zero(run):
+    x = np.array([[2**63 - 1] * 3, [2**62, 7, -(2**62)], [-1, -2, -2], [-(2**63)] * 3])
+    assert run(lambda x: x.mean(1), x).tolist() == [2**63 - 1, 2, -1, -(2**63)]
+
+
 def test_one_seed_gives_one_dropout_mask_in_every_lane(run):
     ts.seed(3)
     words = np.random.Philox(key=[3, 0]).random_raw(50).view("uint32")
