@@ -119,7 +119,11 @@ define(
     reference=scan_by(np.multiply),
     without=["large", "offset"],
 )
-define("logcumsumexp", scans(), reference=scan_by(np.logaddexp))
+define(
+    "logcumsumexp",
+    [*scans(), call(np.array([-np.inf, -np.inf, 0, 1]), axis=0)],
+    reference=scan_by(np.logaddexp),
+)
 define("cummax cummin", scans(), kinds="if")
 _LINES = [(shape, axis) for shape, axis in along_axes(SHAPES[1:]) if shape[axis]]
 define(
