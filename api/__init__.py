@@ -61,7 +61,7 @@ _LAZY = {
 _LAZY["device"] += "".join(
     f" is_compiled_with_{part}" for part in ("cinn", "cuda", "custom_device", "rocm", "xpu")
 )
-_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+_find = _lazy_names(__name__, {f"{__name__}.{module}": names for module, names in _LAZY.items()})
 
 # Paddle's `framework` has these too, and model zoos import them from there.
 _IN_FRAMEWORK = """CPUPlace CUDAPlace ParamAttr dtype get_default_dtype grad in_dygraph_mode
@@ -78,9 +78,6 @@ static.Program._repr_html_ = _program_html  # type: ignore[attr-defined]
 
 def __getattr__(name: str) -> Any:
     """Import a submodule, such as `nn` or `check`, or a name of one, on first use."""
-    if name in _HOMES:
-        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-        return globals()[name]
     if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}") is not None:
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"twinstep does not provide {name!r}")
+    return _find(name)

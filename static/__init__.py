@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from twinstep.base.paths import lazy_names
 from twinstep.framework.ir import Program
 from twinstep.framework.tensor import Tensor as Variable
 from twinstep.static.building import (
@@ -22,24 +23,20 @@ __all__ = [
 ]
 
 # Names whose modules load on first use, which keeps `import twinstep` quick.
-_HOMES = {
-    "Executor": "static.executor",
-    "InputSpec": "static.tracing.input_spec",
-    "accuracy": "metric",
-    "append_backward": "optimizer.gradients",
-    "create_parameter": "nn.parameter",
-    "gradients": "static.backward",
-    "load": "static.checkpoint",
-    "save": "static.checkpoint",
-    "load_inference_model": "static.saved.inference",
-    "save_inference_model": "static.saved.inference",
-}
+_find = lazy_names(
+    __name__,
+    {
+        "twinstep.metric": "accuracy",
+        "twinstep.nn.parameter": "create_parameter",
+        "twinstep.optimizer.gradients": "append_backward",
+        "twinstep.static.backward": "gradients",
+        "twinstep.static.checkpoint": "load save",
+        "twinstep.static.executor": "Executor",
+        "twinstep.static.saved.inference": "load_inference_model save_inference_model",
+        "twinstep.static.tracing.input_spec": "InputSpec",
+    },
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module(f"{__name__}.nn")
-    if name not in _HOMES:
-        raise AttributeError(f"twinstep.static does not provide {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"twinstep.{_HOMES[name]}"), name)
-    return globals()[name]
+    return importlib.import_module(f"{__name__}.nn") if name == "nn" else _find(name)

@@ -23,7 +23,7 @@ def test_importing_loads_no_heavy_library():
 
 
 def test_every_lazy_name_resolves_and_an_unknown_one_says_so():
-    assert all(callable(getattr(ts, name)) for name in ts._HOMES)
+    assert all(callable(getattr(ts, name)) for name in " ".join(ts._LAZY.values()).split())
     with pytest.raises(AttributeError, match="does not provide 'sparse'"):
         _ = ts.sparse
 
