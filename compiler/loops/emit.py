@@ -1,6 +1,7 @@
 """Lowers a loop kernel to LLVM IR with explicit vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from twinstep.compiler.loops import arithmetic
@@ -27,8 +28,9 @@ def kernel_text(kernel: LoopKernel, target: Target) -> str:
     scratch = f.alloca("i8", kernel.scratch_bytes) if kernel.scratch_bytes else None
     with f.loop(first, last) as items:
         tile = _Tile(f, kernel, items.index, scratch)
-        for stage in kernel.stages:
-            _StageEmitter(tile, stage).emit()
+        with tile.slabs():
+            for stage in kernel.stages:
+                _StageEmitter(tile, stage).emit()
     return f.text()
 
 
@@ -51,6 +53,7 @@ class _Tile:
         self.f, self.kernel, self.scratch = f, kernel, scratch
         self.numbers: list[Value] = []
         self.lengths: list[Value] = []
+        self.slab_starts: dict[int, Value] = {}
         for axis in reversed(kernel.axes):
             count, block, number = self.read(axis.blocks), self.read(axis.block), item
             if axis is not kernel.axes[0]:
@@ -59,6 +62,20 @@ class _Tile:
             left = f.sub(self.read(axis.extent), f.mul(number, block))
             self.numbers.insert(0, number)
             self.lengths.insert(0, f.select(f.compare("==", f.add(number, 1), count), left, block))
+
+    @contextmanager
+    def slabs(self) -> Iterator[None]:
+        """Repeat the body for each slab, if the kernel has any. `lengths` are then the slab's."""
+        if self.kernel.slabs is None:
+            yield
+            return
+        f, (axis, word, least) = self.f, self.kernel.slabs
+        whole, length = self.lengths[axis], self.read(word)
+        with f.loop(0, f.sub(whole, least - 1), length) as slab:
+            left = f.sub(whole, slab.index)
+            self.lengths[axis] = f.select(f.compare("<", left, f.add(length, least)), left, length)
+            self.slab_starts[axis] = slab.index
+            yield
 
     def read(self, size: Size | Fold, type_: str = "i64") -> Value:
         """The value of a size. Words are loaded where needed, which spares registers."""
@@ -75,11 +92,17 @@ class _Tile:
         return move if offset is _ZERO else self.f.add(offset, move)
 
     def origin(self, layout: int) -> Value:
-        """The offset of the tile's first element."""
-        offset = _ZERO
-        for number, step in zip(self.numbers, self.kernel.layouts[layout].tile_steps, strict=True):
+        """The offset of the first element of the tile, or of its slab."""
+        offset, (steps, tile_steps, in_scratch) = _ZERO, self.kernel.layouts[layout]
+        for number, step in zip(self.numbers, tile_steps, strict=True):
             offset = self.advance(offset, number, step)
+        for axis, start in () if in_scratch else self.slab_starts.items():
+            offset = self.advance(offset, start, steps[axis])
         return offset
+
+    def is_scratch(self, place: Place | None) -> bool:
+        """Whether a place is in the tile's scratch."""
+        return place is not None and self.kernel.layouts[place.layout].in_scratch
 
 
 class _Lanes(NamedTuple):
@@ -140,7 +163,7 @@ class _StageEmitter:
         f, tile = self._f, self._tile
         if statement.op == "index":
             return f.add(tile.read(place.base), offset)
-        if place.in_scratch:
+        if tile.is_scratch(place):
             assert tile.scratch
             base = f.offset(tile.scratch, "i8", tile.read(place.base))
         else:
@@ -208,9 +231,7 @@ class _StageEmitter:
             elif number in self._spares and isinstance(fold := statement.detail, Fold):
                 address = f.offset(self._spares[number], storage_element(statement.dtype), count)
                 spare, value = _Lanes([address], lanes), values[statement.args[0]]
-                value = self._fold_in(
-                    statement, fold, self._load(statement, spare), value, fold.axes
-                )
+                value = self._fold_in(statement, fold, self._load(statement, spare), value)
                 self._store(statement, spare, value)
                 self._store(statement, self._locate(number, position, values), value)
             else:
@@ -259,7 +280,7 @@ class _StageEmitter:
     def _store(self, statement: Statement, where: _Lanes, value: Value) -> None:
         f, value = self._f, to_storage(self._f, value, statement.dtype)
         if len(where.addresses) == 1:
-            if where.lanes > 1 and not (statement.place and statement.place.in_scratch):
+            if where.lanes > 1 and not self._tile.is_scratch(statement.place):
                 ahead = f.offset(where.addresses[0], "i8", _WRITE_AHEAD_BYTES)
                 f.prefetch(ahead, where.lanes * statement.dtype.itemsize, writes=True)
             f.store(value, where.addresses[0])
@@ -280,7 +301,7 @@ class _StageEmitter:
             # Volatile, or LLVM makes the blend a masked store, which is slow on many processors.
             old = self._load(statement, where, volatile=bool(self._fresh))
             if isinstance(detail, Fold):
-                value = self._fold_in(statement, detail, old, value, detail.axes)
+                value = self._fold_in(statement, detail, old, value)
             elif op == "increase":
                 value = _combine(f, "add", statement, value, old)
             if self._fresh:
@@ -290,15 +311,15 @@ class _StageEmitter:
     def _is_first(self, axes: Sequence[int]) -> Value:
         moved = _ZERO
         for axis in axes:
-            moved = self._tile.advance(moved, self._indices[axis], 1)
+            for indices in self._indices, self._tile.slab_starts:
+                if axis in indices:
+                    moved = self._tile.advance(moved, indices[axis], 1)
         return self._f.compare("==", moved, 0)
 
-    def _fold_in(
-        self, statement: Statement, fold: Fold, old: Value, value: Value, axes: Sequence[int]
-    ) -> Value:
+    def _fold_in(self, statement: Statement, fold: Fold, old: Value, value: Value) -> Value:
         """`value` combined with what memory holds, which is nothing on the first pass."""
         combined = _combine(self._f, fold.op, statement, value, old)
-        return self._f.select(self._is_first(axes), value, combined)
+        return self._f.select(self._is_first(fold.axes), value, combined)
 
     def _fold(self, statement: Statement, total: Value, value: Value) -> Value:
         f, fold = self._f, statement.detail
@@ -323,8 +344,8 @@ class _StageEmitter:
         if fold.is_long:
             total = f.convert("fptrunc", total, "float")
         where = _Lanes([self._starts[number]], 1)
-        if others := [axis for axis in fold.axes if axis != self._inner]:
-            total = self._fold_in(statement, fold, self._load(statement, where), total, others)
+        if any(axis != self._inner or axis in self._tile.slab_starts for axis in fold.axes):
+            total = self._fold_in(statement, fold, self._load(statement, where), total)
         self._store(statement, where, total)
 
 

@@ -27,11 +27,23 @@ class Axis(NamedTuple):
     blocks: Word
 
 
+class Slabs(NamedTuple):
+    """A tile runs all its stages on `length` steps of `axis` at a time, so that they share a cache.
+
+    Scratch holds one slab. The last slab takes in a remainder of fewer than `least` steps.
+    """
+
+    axis: int
+    length: Word
+    least: int
+
+
 class Layout(NamedTuple):
     """How far, in elements, one step along each axis moves: within a tile, and between tiles."""
 
     steps: tuple[Size, ...]
     tile_steps: tuple[Size, ...]
+    in_scratch: bool = False
 
 
 class Place(NamedTuple):
@@ -39,7 +51,6 @@ class Place(NamedTuple):
 
     base: Word
     layout: int
-    in_scratch: bool = False
 
 
 class Statement(NamedTuple):
@@ -97,6 +108,7 @@ class LoopKernel(NamedTuple):
     layouts: tuple[Layout, ...]
     stages: tuple[Stage, ...]
     scratch_bytes: int
+    slabs: Slabs | None = None
 
 
 # The statements that must not act twice on the lanes that a ragged stage repeats.

@@ -75,21 +75,26 @@ class Lowering:
         axes = tuple(ir.Axis(*map(self._word, numbers)) for numbers in sizes)
         stages = tuple(map(self._stage, tiling.passes))
         scratch = next(size for size in _SCRATCH_SIZES if size >= self._scratch_bytes)
-        self.kernel = ir.LoopKernel(axes, tuple(self._layouts), stages, scratch)
+        slabs = None
+        if slab := tiling.slab:
+            slabs = ir.Slabs(slab.axis, self._word(slab.length), slab.least)
+        self.kernel = ir.LoopKernel(axes, tuple(self._layouts), stages, scratch, slabs)
 
     def _word(self, argument: Argument) -> ir.Word:
         self.arguments.append(argument)
         return ir.Word(len(self.arguments) - 1)
 
-    def _layout(self, strides: Shape, tile_steps: Shape | None = None) -> int:
-        key = (strides, tile_steps)
+    def _layout(
+        self, strides: Shape, tile_steps: Shape | None = None, scratch: bool = False
+    ) -> int:
+        key = (strides, tile_steps, scratch)
         if key not in self._layout_numbers:
             self._layout_numbers[key] = len(self._layouts)
             if tile_steps is None:
                 tile_steps = tuple(map(math.prod, zip(strides, self._tiling.blocks, strict=True)))
             within = tuple(step if step in (0, 1) else self._word(step) for step in strides)
             between = tuple(self._word(step) if step else 0 for step in tile_steps)
-            self._layouts.append(ir.Layout(within, between))
+            self._layouts.append(ir.Layout(within, between, scratch))
         return self._layout_numbers[key]
 
     def _place(self, user: Node, access: Access) -> ir.Place:
@@ -182,8 +187,8 @@ class Lowering:
         end = self._scratch_bytes + math.prod(lengths) * node.dtype.itemsize
         if end > _SCRATCH_SIZES[-1]:
             return None
-        layout = self._layout(dense_strides(lengths, one.loops), (0,) * len(lengths))
-        place = ir.Place(self._word(self._scratch_bytes), layout, in_scratch=True)
+        layout = self._layout(dense_strides(lengths, one.loops), (0,) * len(lengths), scratch=True)
+        place = ir.Place(self._word(self._scratch_bytes), layout)
         self._scratch_bytes = end + -end % 64
         return place
 

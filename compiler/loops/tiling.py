@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from twinstep.compiler.fusion import Group, accesses
 from twinstep.compiler.graph import Access, Kind, Node, Span
@@ -20,7 +21,8 @@ _NARROWEST = 4
 _WORTH_MORE_CODE = 1 << 19
 LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
 _FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
-_CACHED_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
+_FOLDED_TILES = 64  # Beyond this many tiles, each takes more rows instead.
+_SLAB_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
 _PAGE_BYTES = 4096
 _CACHE_WAYS = 4  # Half of the first-level cache's.
 
@@ -32,6 +34,14 @@ class Pass:
     nodes: list[Node]
     loops: Shape = ()
     lanes: int = 1
+
+
+class Slab(NamedTuple):
+    """The sizes of `ir.Slabs`."""
+
+    axis: int
+    length: int
+    least: int
 
 
 def cost(node: Node) -> int:
@@ -77,6 +87,7 @@ class Tiling:
         elif len(self.passes) == 1:
             goal = max(goal, options.thread_work)
         self.blocks, self.counts = self._cut(goal)
+        self.slab = self._cut_slabs(options)
         self.items = math.prod(self.counts)
         chunks = min(self.items, MOST_CHUNKS, 4 * work // options.thread_work)
         self.chunk = -(-self.items // chunks) if threaded else 0
@@ -98,7 +109,9 @@ class Tiling:
         return strides
 
     def longest(self, axis: int) -> int:
-        """The most steps that a tile takes along `axis`."""
+        """The most steps that a pass takes along `axis`."""
+        if self.slab and self.slab.axis == axis:
+            return self.slab.length + self.slab.least - 1
         last = self.shape[axis] - (self.counts[axis] - 1) * self.blocks[axis]
         return max(self.blocks[axis], last)
 
@@ -138,6 +151,21 @@ class Tiling:
             for access in accesses(node)
         )
 
+    def _lanes(self, axis: int) -> int:
+        return max((one.lanes for one in self.passes if one.loops[-1:] == (axis,)), default=1)
+
+    def _cut_slabs(self, options: Options) -> Slab | None:
+        """Slabs of the innermost axis that runs across rows, if a tile has several passes."""
+        across = [axis for axis in range(len(self.shape)) if axis not in self.row_axes]
+        if not (self.crossing and across):
+            return None
+        *outer, axis = across
+        step_bytes = sum(node.nbytes for node in self.crossing) * self._group.width
+        step_bytes *= math.prod(self.blocks[other] for other in outer)
+        fitting = 1 if options.stressed else _SLAB_BYTES * self._group.trips // step_bytes
+        least = self._lanes(axis)
+        return Slab(axis, max(1, min(fitting, self.blocks[axis]) // least) * least, least)
+
     def _limits(self) -> list[int]:
         """The longest blocks for which the cache holds each line of a transposed operand."""
         limits = list(self.shape)
@@ -158,10 +186,7 @@ class Tiling:
         """Blocks that make tiles of about `goal` steps, and how many there are along each axis."""
         shape, axes = self.shape, range(len(self.shape))
         whole = self.row_axes + (self._across if self._ordered else ())
-        lanes = [1] * len(shape)
-        for one in self.passes:
-            if one.loops:
-                lanes[one.loops[-1]] = max(lanes[one.loops[-1]], one.lanes)
+        lanes = list(map(self._lanes, axes))
         blocks = [shape[axis] if axis in whole else lanes[axis] for axis in axes]
         if self._ordered:
             blocks[-1] = max(blocks[-1], min(shape[-1], 64))  # Threads keep to their own lines.
@@ -174,9 +199,8 @@ class Tiling:
             return max(blocks[axis], min(limits[axis], product // others))
 
         rows = _FOLDED_ROWS
-        if self.crossing:
-            row_bytes = sum(node.nbytes for node in self.crossing) * self._group.width
-            rows = min(rows, max(4, _CACHED_BYTES * self._group.trips // row_bytes))
+        if self.crossing and self._group.span:
+            rows = min(LONGEST_CHAIN, max(rows, self._group.span.extent // _FOLDED_TILES))
         for axis in reversed(folded):
             blocks[axis] = grow(axis, folded, rows)
         chain = LONGEST_CHAIN * max((lanes[axis] for axis in folded), default=1)

@@ -6,6 +6,8 @@ import itertools
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import llvmlite
@@ -16,6 +18,7 @@ from twinstep.compiler.native.function import KERNEL_NAME
 from twinstep.compiler.native.target import Target, can_run, host, this_processor
 
 _MACHINE_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
+_SCHEDULER = "-enable-misched"
 _KERNELS_KEPT = 2048
 # A linker frees an unloaded library's bookkeeping only when it goes itself, so each serves a few.
 _LIBRARIES_PER_LINKER = 256
@@ -58,15 +61,32 @@ def _parse(text: str, target: Target) -> llvm.ModuleRef:
     return module
 
 
+@contextmanager
+def _in_written_order() -> Iterator[None]:
+    """Turn off LLVM's instruction scheduler, and restore it for the process's other users of LLVM.
+
+    Kernels interleave the steps of several vectors to hide their latency. To spare registers, the
+    scheduler would put them one after another, which halves the speed of `exp` and `erf`.
+    """
+    with _loading:
+        llvm.set_option("twinstep", f"{_SCHEDULER}=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("twinstep", f"{_SCHEDULER}=true")
+
+
 def compile_object(text: str, target: Target) -> bytes:
     """Object code for any target, whether or not this processor can run it."""
-    return bytes(_machine(target).emit_object(_parse(text, target)))
+    with _in_written_order():
+        return bytes(_machine(target).emit_object(_parse(text, target)))
 
 
 def assembly(text: str, target: Target | None = None) -> str:
     """The machine code as a listing, for reading."""
     target = target or host()
-    return str(_machine(target).emit_assembly(_parse(text, target)))
+    with _in_written_order():
+        return str(_machine(target).emit_assembly(_parse(text, target)))
 
 
 @functools.lru_cache(maxsize=_KERNELS_KEPT)
@@ -75,7 +95,7 @@ def load(text: str, target: Target | None = None) -> Kernel:
     target = target or host()
     if not can_run(target):
         raise ValueError(f"this processor cannot run code for {target.cpu} ({target.triple})")
-    identity = f"{llvmlite.__version__} {_MACHINE_OPTIONS} {target}\n{text}"
+    identity = f"{llvmlite.__version__} {_MACHINE_OPTIONS} {_SCHEDULER} {target}\n{text}"
     key = hashlib.sha256(identity.encode()).hexdigest()
     with _loading:
         code = disk_cache.read(key)
