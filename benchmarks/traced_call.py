@@ -14,6 +14,7 @@ import twinstep as paddle
 from twinstep import nn
 from twinstep.compiler.native.driver import CallTable
 from twinstep.nn import functional as F
+from twinstep.profiler import Profiler
 
 WIDTH = 8
 MODELS = {"3-layer MLP": (3, 10), "100 parameters": (50, 30)}  # layers, and the target in us
@@ -43,7 +44,7 @@ def training_step(layers: int) -> Callable[[], object]:
 
 def native_seconds(table: CallTable, arrays: tuple[object, ...]) -> float:
     """Return the least time of the driver's call, which includes ctypes' own."""
-    return least_seconds(lambda: table._drive(table._address, id(arrays), 0, 0))
+    return least_seconds(lambda: table._drive(table.address, id(arrays), 0, 0))
 
 
 def kernel_seconds(call: Callable[[], object]) -> float:
@@ -56,7 +57,8 @@ def kernel_seconds(call: Callable[[], object]) -> float:
 
     CallTable.run = timed
     try:
-        call()
+        with Profiler():  # so that the table is run from Python
+            call()
     finally:
         CallTable.run = run
     (seconds,) = times

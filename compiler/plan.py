@@ -1,8 +1,8 @@
 """A bound Program as tables of kernel calls over one arena, with library ops between them."""
 
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby, starmap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import CHECKS, Kind, Node, View
 from twinstep.compiler.launch import Argument, Launch, Pointer
 from twinstep.compiler.native.driver import Address, Call, CallTable
+from twinstep.compiler.native.entry import Buffer, Entry, entry
 from twinstep.compiler.native.loader import Kernel
-from twinstep.compiler.native.memory import aligned_empty
 from twinstep.compiler.native.target import host
 from twinstep.compiler.simplify import shape_of, simplify
 from twinstep.compiler.steps import lower_graph
@@ -25,15 +25,6 @@ from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.interpreter import interpret, run_instruction
 from twinstep.framework.ir import Instruction, Program
-
-# Arenas that no call is using. A call takes one for itself, so plans share them and threads do not.
-_spare_arenas: list[Array] = []
-_SMALL_ARENA = 4 << 20  # A larger one is not kept once its plan is gone.
-_new_array: Callable[..., Array] = np.ndarray
-
-# glibc returns freed memory to the system, to be faulted in again by the next result, until it has
-# seen a block this large freed (see M_MMAP_THRESHOLD in mallopt(3)). The pages are never touched.
-np.empty(31 << 20, np.uint8)
 
 
 class _Window(NamedTuple):
@@ -76,13 +67,72 @@ def _byte_strides(view: View) -> Shape | None:
     return tuple(stride * view.dtype.itemsize for stride in view.strides)
 
 
-def _array_arguments(view: View) -> tuple[object, ...]:
-    """The fewest arguments with which `np.ndarray` makes a new array laid out as `view`."""
-    strides = _byte_strides(view)
-    return view.shape, view.dtype.numpy, *(() if strides is None else (None, 0, strides))
+@dataclass
+class _Steps:
+    """The part of a run that is Python's: several steps, a profiled run, or a failed check."""
+
+    operands: int
+    results: int
+    overwrite: Mapping[int, int]
+    reference: Program | None
+    steps: list[CallTable | _HostStep] = field(default_factory=list)
+    checks: dict[tuple[object, int], tuple[str, str]] = field(default_factory=dict)
+    held: list[object] = field(default_factory=list)  # What the calls know only by address.
+
+    def finish(self, arrays: tuple[Array, ...], failed: int) -> list[Array]:
+        """Run the steps, unless the only one has `failed` already."""
+        for step in self.steps:
+            if failed := failed or step.run(arrays):
+                return self._after_failure(arrays[: self.operands], *self.checks[step, failed])
+        return list(arrays[self.operands : self.operands + self.results])
+
+    def _after_failure(self, arrays: Sequence[Array], check: str, line: str) -> list[Array]:
+        if self.reference is not None:
+            with options.numpy_only():
+                outputs = [np.array(out, order="C") for out in interpret(self.reference, arrays)]
+            for output, position in self.overwrite.items():
+                arrays[position][...] = outputs[output]
+            return [out for at, out in enumerate(outputs) if at not in self.overwrite]
+        with using(line=line):
+            if check == "check_divisor":
+                raise op_error(ZeroDivisionError, "divide", "integer division by zero")
+            raise op_error(IndexError, "index", "an index is out of range")
 
 
-class Plan:
+class Runnable:
+    """What runs a bound Program.
+
+    `attempt` updates the overwritten inputs in place and returns the other outputs. Whatever can
+    fail runs before the first write to an input, and the writes are one native call. If an operand
+    does not fit, it does nothing and returns that operand's position; see `native.entry`.
+    """
+
+    attempt: Entry
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """As `attempt`, for arrays that are known to fit."""
+        results = self.attempt(arrays)
+        if isinstance(results, int):
+            raise TypeError(f"operand {results} lacks the shape or layout that was planned for")
+        return results
+
+
+def operands_of(
+    program: Program, overwrite: Mapping[int, int], strides: Sequence[Shape] | None = None
+) -> list[Buffer]:
+    """What a run asks of each input of a bound Program."""
+    written = set(overwrite.values())
+    return [
+        Buffer(
+            var.type,
+            None if strides is None else [n * var.type.dtype.itemsize for n in strides[at]],
+            at in written,
+        )
+        for at, var in enumerate(program.inputs)
+    ]
+
+
+class Plan(Runnable):
     """Runs `primitives`, a bound and decomposed Program.
 
     When a check fails, the Program `reference` is interpreted instead: it raises its own error, or
@@ -99,28 +149,36 @@ class Plan:
         strides: Sequence[Shape] | None = None,
     ) -> None:
         has_effects = any(call.op.effectful for call in primitives.instructions)
-        self._reference = None if has_effects else reference
-        self._overwrite = overwrite
         if not has_effects:
             primitives = guard_transposed_convolutions(primitives)
         graph = simplify(primitives, strides)
         steps, self._shared = lower_graph(graph, overwrite, host(), options.current())
-        fresh = [view for at, view in enumerate(graph.outputs) if at not in overwrite]
-        self._results = list(map(_array_arguments, fresh))
-        given = [*graph.inputs, *(view.node.storage for view in fresh)]
+        fresh = {at: view for at, view in enumerate(graph.outputs) if at not in overwrite}
+        given = [*graph.inputs, *(view.node.storage for view in fresh.values())]
         self._addresses = {node: Address(at) for at, node in enumerate(given)}
         offsets, self.arena_bytes = place_buffers([self._temporaries(*step) for step in steps])
         self._addresses |= {node: Address(len(given), at) for node, at in offsets.items()}
-        self._held: list[object] = []  # What the calls know only by address.
-        self._steps: list[CallTable | _HostStep] = []
-        self._checks: dict[tuple[object, int], tuple[str, str]] = {}
+        # The entry holds this and not the plan, so that no cycle keeps a plan alive.
+        self._python = _Steps(
+            len(graph.inputs), len(fresh), overwrite, None if has_effects else reference
+        )
+        self._steps = self._python.steps
         for is_native, run in groupby(steps, lambda step: step.launch is not None):
             if is_native:
                 self._add_table([(group, launch) for group, launch in run if launch])
             else:
                 self._steps += [self._host_step(group.head) for group, _ in run]
-        if self.arena_bytes > _SMALL_ARENA:
-            weakref.finalize(self, _spare_arenas.clear)
+        first = self._steps[0] if len(self._steps) == 1 else None
+        self.attempt = entry(
+            operands_of(primitives, overwrite, strides),
+            [
+                Buffer(primitives.outputs[at].type, _byte_strides(view))
+                for at, view in fresh.items()
+            ],
+            self.arena_bytes,
+            first if isinstance(first, CallTable) else None,
+            self._python.finish,
+        )
         del self._addresses, self._shared  # They hold the whole graph.
 
     def _owner(self, storage: Node) -> Node:
@@ -147,7 +205,7 @@ class Plan:
                 array, start = self._addresses[storage]
                 return Address(array, start + offset)
             argument = storage.detail
-        self._held.append(argument)
+        self._python.held.append(argument)
         if isinstance(argument, np.ndarray):
             return argument.ctypes.data + offset
         return argument.address if isinstance(argument, Kernel) else int(argument)
@@ -160,7 +218,7 @@ class Plan:
         self._steps.append(table := CallTable(calls))
         for number, (group, _) in enumerate(launches, 1):
             if check := next((node for node in group.nodes if node.op in CHECKS), None):
-                self._checks[table, number] = check.op, check.line
+                self._python.checks[table, number] = check.op, check.line
 
     def _window(self, view: View) -> _Window:
         storage, dtype = self._owner(view.node.storage), view.dtype.numpy
@@ -202,37 +260,3 @@ class Plan:
                 shared = " (threads)" if 0 < call.chunk < call.items else ""
                 lines.append(f"  {call.note.name if call.note else 'kernel'}{shared}")
         return "\n".join([*lines, f"arena: {self.arena_bytes} bytes"])
-
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """Update the overwritten inputs in place, and return the other outputs.
-
-        Nothing is checked: each array is a plain ndarray of its input's type and layout. Whatever
-        can fail runs before the first write to an input, and the writes are one native call.
-        """
-        results: list[Array] = [*starmap(_new_array, self._results)]
-        try:
-            arena = _spare_arenas.pop()
-        except IndexError:
-            arena = aligned_empty(self.arena_bytes)
-        if len(arena) < self.arena_bytes:
-            arena = aligned_empty(self.arena_bytes)
-        everything = (*arrays, *results, arena)
-        try:
-            for step in self._steps:
-                if failed := step.run(everything):
-                    return self._after_failure(arrays, *self._checks[step, failed])
-        finally:
-            _spare_arenas.append(arena)
-        return results
-
-    def _after_failure(self, arrays: Sequence[Array], check: str, line: str) -> list[Array]:
-        if self._reference is not None:
-            with options.numpy_only():
-                outputs = [np.array(out, order="C") for out in interpret(self._reference, arrays)]
-            for output, position in self._overwrite.items():
-                arrays[position][...] = outputs[output]
-            return [out for at, out in enumerate(outputs) if at not in self._overwrite]
-        with using(line=line):
-            if check == "check_divisor":
-                raise op_error(ZeroDivisionError, "divide", "integer division by zero")
-            raise op_error(IndexError, "index", "an index is out of range")

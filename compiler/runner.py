@@ -9,7 +9,8 @@ import numpy as np
 
 from twinstep.compiler import options
 from twinstep.compiler.contraction.rewrite import rewrite_contractions
-from twinstep.compiler.plan import Plan
+from twinstep.compiler.native.entry import entry
+from twinstep.compiler.plan import Plan, Runnable, operands_of
 from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.interpreter import run_instruction
@@ -109,10 +110,11 @@ class _Break(NamedTuple):
     call: Instruction
 
 
-class StagedPlan:
+class StagedPlan(Runnable):
     """A Program cut at the ops whose sizes depend on data. Each part is compiled when reached."""
 
     def __init__(self, program: Program, overwrite: Mapping[int, int]) -> None:
+        self.attempt = entry(operands_of(program, overwrite), [], 0, None, self._run_parts)
         self._inputs = program.inputs
         self._breaks: list[_Break] = []
         parts: list[list[Instruction]] = [[]]
@@ -146,8 +148,8 @@ class StagedPlan:
         names = ", ".join(one.call.op.name for one in self._breaks)
         return f"{len(self._breaks) + 1} parts, compiled once {names} has given its sizes"
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """As `Plan.run`. Only the last part overwrites inputs."""
+    def _run_parts(self, arrays: Sequence[Array], _: int) -> list[Array]:
+        """Only the last part overwrites inputs."""
         values = dict(zip(self._inputs, arrays, strict=True))
         bindings: Bindings = {}
         for stage, call in self._breaks:

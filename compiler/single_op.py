@@ -88,6 +88,8 @@ class _Kernel:
                 self._plans.clear()
             plan = self._plans[layout] = self._compile(arrays)
         if plan is not None:
+            if options.setting.changed is None:
+                self._signature.quick_plan = plan.attempt
             try:
                 return plan.run(arrays)[0] if self._single else plan.run(arrays)
             except (IndexError, ZeroDivisionError):

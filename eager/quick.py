@@ -58,8 +58,12 @@ class QuickEagerMode(EagerMode):
                 records = True in needs and signature.differentiable and context.recording
                 if records:
                     unread, reads_output = signature.saves[needs]
+                plan = signature.quick_plan
+                if plan is not None and type(result := plan(values)) is list:
+                    if signature.single:
+                        result = result[0]
                 # Python calls a method without packing a tuple only if no argument is starred.
-                if count == 2:
+                elif count == 2:
                     result = _quiet_copy().run(kernel, values[0], values[1])
                 elif count == 1:
                     result = _quiet_copy().run(kernel, values[0])

@@ -50,6 +50,8 @@ class Signature:
         self.saves: dict[tuple[bool, ...], tuple[list[int], bool]] = {}
         self.bound_rules: dict[tuple[bool, ...], list[BoundRule]] = {}
         self.quick_kernel: Callable[..., Any] | None = None  # eager's, once it has proved plain
+        # The compiled plan that it used last, which gives a list unless the layouts have changed.
+        self.quick_plan: Callable[[list[Any]], Any] | None = None
 
     def blame(self, error: Exception) -> Exception:
         """Return `error` with this call and the user's line named in it."""

@@ -35,7 +35,7 @@ _routines: weakref.WeakKeyDictionary[Program, Routine] = weakref.WeakKeyDictiona
 def _run(program: Program, arrays: Sequence[Array]) -> list[Array]:
     if program not in _routines:
         _routines[program] = Routine(passes.prune(program, program.outputs))
-    return _routines[program](list(arrays))
+    return _routines[program].run(list(arrays))
 
 
 def _applied(program: Program) -> Function:

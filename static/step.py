@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from twinstep.framework.context import Context, context, using
+from twinstep.framework.context import Context, using
 from twinstep.framework.devices.backend import type_of_value
 from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.interpreter import interpret
 from twinstep.framework.ir import Program
-from twinstep.framework.passes import prune
+from twinstep.framework.passes import bind_inputs, prune
 from twinstep.framework.sizes import known
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import CPU
@@ -58,14 +59,12 @@ class Routine:
         self._count = len(program.outputs) - len(written)
         self._unbound = [at for at, var in enumerate(program.inputs) if not known(var.type.shape)]
         self._plans: dict[object, Any] = {}
+        self._fixed_plan: Any = None  # the only one, if all shapes are known
         self.runner = None
         if compiled and all(var.type.device == CPU for var in program.variables()):
-            # These load LLVM.
-            from twinstep.compiler.runner import Runner
-            from twinstep.static.gather import gatherer
+            from twinstep.compiler.runner import Runner  # This loads LLVM.
 
             self.runner = Runner(program, dict(enumerate(written, self._count)))
-            self._gather = gatherer([var.type for var in program.inputs], self.written)
 
     def plan(self, operands: Sequence[Any]) -> Any:
         """Return the compiled plan for operands like these."""
@@ -79,27 +78,34 @@ class Routine:
                 types[at] = type_of_value(operands[at])
             with using(autocast=None):
                 plan = self._plans[key] = self.runner.plan(types)
+            self._fixed_plan = None if self._unbound else plan
         return plan
 
-    def __call__(self, operands: list[Any]) -> list[Array]:
-        """Return the outputs that are not updates. `operands` may be changed."""
-        if context.autocast is not None:
-            with using(autocast=None):  # the Program has its casts already
-                return self(operands)
-        plan = self._plans.get(()) or self.plan(operands)
-        if not self.written:
-            return self._run(plan, operands)
-        with _Updating.lock:
-            return self._run(plan, operands)
+    @property
+    def attempt(self) -> Callable[[list[Any]], Any] | None:
+        """If there is one, a built-in function that either does as `run` does or gives no list."""
+        return self._fixed_plan.attempt if self._fixed_plan and not self.written else None
 
-    def _run(self, plan: Any, operands: list[Any]) -> list[Array]:
-        while plan is not None:
-            arrays = self._gather(operands)
-            if type(arrays) is tuple:
-                return plan.run(arrays)  # type: ignore[no-any-return]
-            if not self._make_fit(operands, arrays):
-                break
-        return self._run_on_copies(operands)
+    def run(self, operands: list[Any]) -> list[Array]:
+        """Return the outputs that are not updates. `operands` may be changed."""
+        plan = self._fixed_plan or self.plan(operands)
+        if plan is None:
+            results = None
+        elif self.written:
+            with _Updating.lock:
+                results = plan.attempt(operands)
+        else:
+            results = plan.attempt(operands)
+        return results if type(results) is list else self._run_unfit(plan, operands, results)
+
+    def _run_unfit(self, plan: Any, operands: list[Any], unfit: Any) -> list[Array]:
+        """Go on without a plan, or when the operand at the position `unfit` does not suit it."""
+        lock = _Updating.lock if self.written else contextlib.nullcontext()
+        with lock, using(autocast=None):  # the Program has its casts already
+            while plan is not None and self._make_fit(operands, unfit):
+                if type(unfit := plan.attempt(operands)) is list:
+                    return unfit
+            return self._run_on_copies(operands)
 
     def _make_fit(self, operands: list[Any], at: int) -> bool:
         """Give one operand a buffer that native code can use, and tell whether that is possible."""
@@ -107,6 +113,8 @@ class Routine:
         if isinstance(operand, Tensor) and operand._type is not declared:
             problem = f"{operand.name!r} was {declared} when the Program was built"
             raise op_error(ValueError, "Program", problem, operand)
+        if at not in self._unbound and operand.shape != declared.shape:
+            bind_inputs(self.program, [type_of_value(value_of(each)) for each in operands])
         if at not in self.written:
             operands[at] = np.require(value_of(operand), requirements=["C", "A", "E"])
         elif operand._view is None:
@@ -150,4 +158,4 @@ class Step:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on an array for each of `inputs`, and return an array for each output."""
-        return self.routine([*arrays, *self._state])
+        return self.routine.run([*arrays, *self._state])

@@ -8,16 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from twinstep.compiler.native import objects
 from twinstep.compiler.native.function import Function, Value, as_value, constant
 from twinstep.compiler.native.loader import Kernel, load
 from twinstep.compiler.native.pool import pool_address
 from twinstep.compiler.native.sharing import MOST_CHUNKS, Job, PoolEmitter, emit_chunk, emit_clock
 from twinstep.compiler.native.target import Target, host
 
-# Where CPython and NumPy keep the fields that the driver reads. C extensions inline the same.
-_TYPE_OFFSET = object.__basicsize__ - 8
-_DATA_OFFSET = object.__basicsize__
-_ITEMS_OFFSET = tuple.__basicsize__
 _LITERAL = -1
 _HEADER_WORDS = 4
 _CALL_WORDS = 4
@@ -62,7 +59,7 @@ class CallTable:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self.calls = tuple(calls)
-        self._threaded = any(0 < call.chunk < call.items for call in calls)
+        self.is_threaded = any(0 < call.chunk < call.items for call in calls)
         self._array_count = 1 + max(
             (arg.array for call in calls for arg in call.args if isinstance(arg, Address)),
             default=-1,
@@ -77,7 +74,7 @@ class CallTable:
             for arg in call.args:
                 words += arg if isinstance(arg, Address) else (_LITERAL, arg)
         self._words = np.array(words, np.int64)
-        self._address = self._words.ctypes.data
+        self.address = self._words.ctypes.data
         self._drive = _driver()
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> int:
@@ -88,14 +85,14 @@ class CallTable:
         held = tuple(arrays)
         if len(held) < self._array_count:
             raise TypeError(f"this table needs {self._array_count} arrays, not {len(held)}")
-        pool = pool_address() if self._threaded else 0
+        pool = pool_address() if self.is_threaded else 0
         if observers:
             times = np.full(len(self.calls), -1, np.int64)
-            status = self._drive(self._address, id(held), pool, times.ctypes.data)
+            status = self._drive(self.address, id(held), pool, times.ctypes.data)
             for observe in tuple(observers):
                 observe(self._notes, times)
         else:
-            status = self._drive(self._address, id(held), pool, 0)
+            status = self._drive(self.address, id(held), pool, 0)
         if status < 0:
             kind = type(held[~status]).__name__
             raise TypeError(f"array {~status} must be a plain numpy.ndarray, not {kind}")
@@ -107,11 +104,14 @@ class CallTable:
 
 
 @functools.cache
+def loaded() -> Kernel:
+    """The driver's machine code."""
+    return load(driver_text(host()))
+
+
+@functools.cache
 def _driver() -> Callable[[int, int, int, int], int]:
-    kernel = load(driver_text(host()))
-    drive = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(kernel.address)
-    vars(drive)["kernel"] = kernel  # Keeps the code loaded.
-    return drive
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(loaded().address)
 
 
 def driver_text(target: Target) -> str:
@@ -121,11 +121,11 @@ def driver_text(target: Target) -> str:
     call_count, most_arguments, array_count, array_type = _words(f, table, _HEADER_WORDS)
 
     def field(array: Value, offset: int) -> Value:
-        slot = f.offset(f.offset(held, "i8", _ITEMS_OFFSET), "ptr", array)
+        slot = f.offset(f.offset(held, "i8", objects.TUPLE_ITEMS), "ptr", array)
         return f.load("i64", f.offset(f.load("ptr", slot), "i8", offset))
 
     with f.loop(0, array_count) as array:
-        wrong = f.compare("!=", field(array.index, _TYPE_OFFSET), array_type)
+        wrong = f.compare("!=", field(array.index, objects.TYPE), array_type)
         f.return_if(wrong, f.sub(-1, array.index))
 
     arguments = f.emit("ptr", f"alloca i64, {most_arguments}, align 64")
@@ -136,7 +136,7 @@ def driver_text(target: Target) -> str:
         with f.loop(0, argument_count, carried=[first_pair]) as argument:
             number, offset = _words(f, argument.carried[0], 2)
             with f.when(f.compare("!=", number, _LITERAL), [offset]) as word:
-                word[0] = f.add(field(number, _DATA_OFFSET), offset)
+                word[0] = f.add(field(number, objects.ARRAY_DATA), offset)
             f.store(word[0], f.offset(arguments, "i64", argument.index))
             argument.carried = [f.offset(argument.carried[0], "i64", 2)]
         call.carried = argument.carried

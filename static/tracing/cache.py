@@ -11,13 +11,15 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from twinstep.framework.context import user_line
+from twinstep.framework.context import Context, context, user_line
+from twinstep.framework.dtypes import default
 from twinstep.framework.tensor import Tensor
 from twinstep.static.tracing.facts import Bits
 from twinstep.static.tracing.guard import Facts
 from twinstep.static.tracing.input_spec import as_spec
 from twinstep.static.tracing.purity import is_constant
 from twinstep.static.tracing.replay import Departure
+from twinstep.static.tracing.routes import Miss
 from twinstep.static.tracing.structure import Routines
 from twinstep.static.tracing.trace import Effects, Trace, Traced, settings, trace_call
 from twinstep.static.tracing.tracer import BY_REQUEST, Read, Reason
@@ -30,6 +32,7 @@ _WATCH_EVERY = 32  # calls after that, in case the function has settled
 _MOST_NEW_NUMBERS = 3  # calls in a row that read a floating-point value not seen before
 _MOST_NEW_PROGRAMS = 16  # calls in a row that each needed compiling
 _FIRST_PAUSE = 64  # eager calls before tracing is tried again; it doubles each time
+_NO_LATEST: tuple[object, Any] = None, None
 
 
 class TracingWarning(UserWarning):
@@ -91,6 +94,7 @@ class Cache:
         self._facts: Facts | None = None  # of the latest trace
         self._effects = Effects()
         self._changes_state = False
+        self._latest = _NO_LATEST  # if the last call reused a trace: its `settings`, and the call
         self._warned: set[str] = set()
         _caches.add(self)
 
@@ -98,18 +102,34 @@ class Cache:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return `function(*args, **kwargs)`."""
-        key = settings()
+        # Most calls repeat the one before. A trace's guard covers the tensors' types too.
+        surroundings, call = self._latest
+        if (context.__dict__, Context.device, default.float) == surroundings:
+            if self._changes_state:
+                with self.lock:
+                    result = call(args, kwargs)
+            else:
+                result = call(args, kwargs)
+            if type(result) is not Miss:
+                self.counts.reused += 1
+                return result
+        return self._search(function, args, kwargs)
+
+    def _search(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self._latest, key = _NO_LATEST, settings()
         for value in (*args, *kwargs.values()) if kwargs else args:
             key += (value._type,) if type(value) is Tensor else _shapes((value,))
         # Calls that only read may overlap. Those that write take turns from the guard onwards.
         if not self._changes_state and (group := self.groups.get(key)):
             result = self._reuse(group, args, kwargs)
-            if type(result) is not _Miss:
+            if type(result) is not Miss:
                 return result
         with self.lock:
             group = self.groups.get(key) or self._new_group(key)
             result = self._reuse(group, args, kwargs)
-            if type(result) is not _Miss:
+            if type(result) is not Miss:
                 return result
             if not group.eager_calls:
                 return self._trace(group, function, args, kwargs, result)
@@ -129,25 +149,27 @@ class Cache:
         seen: list[Bits] = []
         traces = group.traces
         for trace in traces:
-            found = trace.guard.facts.change() or trace.guard.find(args, kwargs)
-            if isinstance(found, str):
-                why = why or found
-            elif not seen or trace.replay.could_follow(seen):
-                try:
-                    objects = trace.replay.run(found)
-                except Departure as departure:
-                    seen = departure.seen or seen
-                    why = "the kept trace failed"
-                    if departure.seen:
-                        why = f"the value read at {trace.read_lines[len(seen) - 1]} changed"
-                    continue
-                if trace is not traces[0]:
-                    group.traces = [trace, *(other for other in traces if other is not trace)]
-                if group.misses:
-                    group.misses = group.new_numbers = group.new_programs = 0
-                self.counts.reused += 1
-                return trace.result(objects)
-        return _Miss(why)
+            if seen and not trace.replay.could_follow(seen):
+                continue
+            try:
+                result = trace.call(args, kwargs)
+            except Departure as departure:
+                seen = departure.seen or seen
+                why = "the kept trace failed"
+                if departure.seen:
+                    why = f"the value read at {trace.read_lines[len(seen) - 1]} changed"
+                continue
+            if type(result) is Miss:
+                why = why or result
+                continue
+            if trace is not traces[0]:
+                group.traces = [trace, *(other for other in traces if other is not trace)]
+            group.misses = group.new_numbers = group.new_programs = 0
+            if not trace.replay.is_tentative:
+                self._latest = (dict(vars(context)), Context.device, default.float), trace.call
+            self.counts.reused += 1
+            return result
+        return Miss(why)
 
     def _trace(
         self,
@@ -225,10 +247,6 @@ class Cache:
         self.events[event] = self.events.pop(event, 0) + 1
         if len(self.events) > EVENTS_KEPT:
             self.events.popitem(last=False)
-
-
-class _Miss(str):
-    """Why no trace served."""
 
 
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()

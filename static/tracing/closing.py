@@ -245,16 +245,13 @@ class Closing:
 
     def finish(self) -> None:
         """Run the trace for the call that made it, whose own tensors then get their values."""
-        objects = self.replay.begin(self._found)
-        for place, tensor in self._made.items():
-            objects[place] = tensor
+        run = self.replay.compile_first(self._made, self._evaluate)
         if self.replay.routine is not None:
             self._tracer.evaluator.forget()
             self.replay.routine.plan(())
         with uninterrupted():
-            (self._evaluate if self.replay.routine is None else self.replay.compute)(objects)
-            self.replay.commit(objects)
+            run(self._found.copy())
             self.is_finished = True
 
-    def _evaluate(self, objects: list[Any]) -> None:
-        objects += map(self._tracer.evaluator.value, reversed(self._outputs))
+    def _evaluate(self) -> list[Any]:
+        return list(map(self._tracer.evaluator.value, reversed(self._outputs)))

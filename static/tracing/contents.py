@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from twinstep.compiler.native import objects
 from twinstep.framework.registry import Op
 from twinstep.framework.tensor import Tensor
-from twinstep.static import layouts
 from twinstep.static.tracing import purity
 from twinstep.static.tracing.facts import (
     CELL,
@@ -168,7 +168,7 @@ def _visit_cell(reach: Reach, function: Place, at: int, name: str) -> None:
     else:
         cell = function.value.__closure__[at]
         variable = reach.routes.constant(cell) if id(cell) in reach.stored_in else None
-        reach.field(Place(cell, name, variable), CELL, name, layouts.CELL_CONTENTS)
+        reach.field(Place(cell, name, variable), CELL, name, objects.CELL_CONTENTS)
 
 
 def _visit_class(reach: Reach, place: Place) -> None:
@@ -214,9 +214,9 @@ def _visit_instance(reach: Reach, place: Place) -> None:
         guard_type(reach, place)
     elif not purity.is_native(kind):
         if not variable:
-            reach.facts.append(Field(value, f"the class of {where}", type, kind, layouts.TYPE))
+            reach.facts.append(Field(value, f"the class of {where}", type, kind, objects.TYPE))
         for name, slot in slots_of(kind):
-            offset = layouts.slot_offset(slot)
+            offset = objects.slot_offset(slot)
             field = functools.partial(reach.field, place, slot.__get__, f"{where}.{name}", offset)
             reach.when_read(name, read(slot.__get__, value), field)
             reach.when(EVERY_NAME, field, by_user=True)
@@ -263,7 +263,7 @@ def _visit_attributes(reach: Reach, place: Place) -> None:
     fact = reach.attributes(vars(value), f"{where}.", by_user)
     if issubclass(kind, Tensor):
         return
-    offset = layouts.dict_offset(value)
+    offset = objects.dict_offset(value)
     reach.facts.append(Field(value, f"{where}.__dict__", vars, fact.owner, offset))
     if kind is types.SimpleNamespace:  # its native `==` and `repr` read every attribute
         reach.when(WHOLE_VALUE, functools.partial(reach.follow_all, fact))

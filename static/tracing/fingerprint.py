@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from twinstep.compiler.native import objects
 from twinstep.compiler.native.function import Value, as_value
-from twinstep.static import layouts
-from twinstep.static.layouts import field
+from twinstep.compiler.native.objects import field
 
 _ITEMS, _ENTRIES, _LOOKUP, _CALL = range(4)
 _WORDS = 6  # of a check: kind, label, object, two operands, and where its expected pointers are
@@ -41,7 +41,7 @@ class Fingerprint:
 
     def length(self, owner: object, expected: int) -> None:
         """Check the length of a list or a dict."""
-        self.word(owner, layouts.LENGTH, expected)
+        self.word(owner, objects.LENGTH, expected)
 
     def items(self, owner: list[Any], expected: Sequence[object]) -> None:
         """Check every item of a list."""
@@ -68,8 +68,8 @@ class Fingerprint:
 
 
 @functools.cache
-def _native() -> layouts.NativeMethod:
-    f = layouts.NativeMethod(takes_argument=False)
+def _native() -> objects.NativeMethod:
+    f = objects.NativeMethod(takes_argument=False)
     table = f.table
     middle, end = (f.add(table, field(f, table, offset)) for offset in (0, 8))
     with f.loop(f.add(table, 16), middle, 24) as word:
@@ -82,9 +82,9 @@ def _native() -> layouts.NativeMethod:
     return f
 
 
-def _emit_check(f: layouts.NativeMethod, at: Value, pointers: Value) -> None:
+def _emit_check(f: objects.NativeMethod, at: Value, pointers: Value) -> None:
     """Emit the check whose entry is at this address."""
-    kind, label, owner, first, second, offset = (field(f, at, 8 * n) for n in range(_WORDS))
+    kind, label, owner, first, second, offset = f.words(at, _WORDS)
     more = f.add(pointers, offset)
 
     def require(found: Value, expected: Value) -> None:
@@ -92,14 +92,14 @@ def _emit_check(f: layouts.NativeMethod, at: Value, pointers: Value) -> None:
             f.give_integer(label)
 
     with f.when(f.compare("==", kind, _ITEMS)):
-        require(field(f, owner, layouts.LENGTH), first)
-        items = field(f, owner, layouts.LIST_ITEMS)
+        require(field(f, owner, objects.LENGTH), first)
+        items = field(f, owner, objects.LIST_ITEMS)
         with f.loop(0, f.mul(first, 8), 8) as item:
             require(field(f, items, item.index), field(f, more, item.index))
     with f.when(f.compare("==", kind, _ENTRIES)):
-        version = field(f, owner, layouts.DICT_VERSION)
+        version = field(f, owner, objects.DICT_VERSION)
         with f.when(f.compare("!=", version, second)):
-            require(field(f, owner, layouts.LENGTH), first)
+            require(field(f, owner, objects.LENGTH), first)
             position, key, value = (f.alloca("i64") for _ in range(3))
             f.store(as_value(0), position)
             with f.loop(more, f.add(more, f.mul(first, 16)), 16) as entry:

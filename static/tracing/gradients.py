@@ -235,7 +235,7 @@ class Segment:
 
         def pull(values: Sequence[Any], upstream: Collection[Tensor]) -> list[Tensor | None]:
             given = [*values, *upstream, *constants]
-            arrays = routine([given[at] for at in picks])
+            arrays = routine.run([given[at] for at in picks])
             return [place and wrap(arrays[place[0]], place[1]) for place in places]
 
         return pull

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from twinstep.static.tracing.facts import Fact
 from twinstep.static.tracing.fingerprint import Fingerprint
-from twinstep.static.tracing.routes import Routes
+from twinstep.static.tracing.routes import Miss, Routes
+from twinstep.static.tracing.source import Source
 
 
 class Facts:
@@ -64,6 +65,16 @@ class Guard:
 
     def __init__(self, facts: Facts, routes: Routes) -> None:
         self.facts, self.find = facts, routes.compile()
+        self._routes = routes.copy(Miss)  # without the objects of the traced call
+        self._routes.lines.append(f"o = {routes.found}")
+
+    def source(self) -> Source:
+        """Return lines that put the passing objects in the list `o`, or return a `Miss`."""
+        source = self._routes.copy()
+        source.lines.insert(
+            0, f"if why := {source.constant(self)}.facts.change(): return Miss(why)"
+        )
+        return source
 
     def share(self, earlier: Facts | None) -> Facts:
         """Use `earlier` facts if they say the same, as those for other shapes often do."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import itertools
 import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ WHOLE_VALUE = "__eq__"  # mentioned by a line that compares or formats
 ENGINE_STATE = frozenset(
     {"_era", "_grad", "_leaf"}
 )  # of a tensor; the tracer sees these being used
+_COMPARED_IN_PAIRS = 4  # So few objects are told apart sooner without a set.
 
 
 def called(name: str) -> str:
@@ -236,22 +238,23 @@ class Reach:
             names |= {name[:-2] for name in names if isinstance(name, str) and name.endswith("()")}
             names -= ENGINE_STATE
         for (_, where, variable), had in self._passing_namespaces:
+            own, mentioned = f"{variable}.__dict__", routes.constant(self._names)
             if EVERY_NAME in self._user_names:
-                found = f"{variable}.__dict__.keys() - {routes.constant(ENGINE_STATE)}"
+                same = f"{own}.keys() - {routes.constant(ENGINE_STATE)} == {routes.constant(had)}"
+            elif had := had & self._names:
+                same = f"{mentioned}.intersection({own}) == {routes.constant(had)}"
             else:
-                found = f"{routes.constant(self._names)}.intersection({variable}.__dict__)"
-                had &= self._names
-            same = f"{found} == {routes.constant(had)}"
-            routes.require(
-                same if had else f"not {variable}.__dict__ or {same}",
-                f"{where} changed its attributes",
-            )
+                same = f"not {own} or {mentioned}.isdisjoint({own})"
+            routes.require(same, f"{where} changed its attributes")
         # `x is y` can tell what no other check does.
         loose = [f"v{at}" for key, at in routes.positions.items() if key not in self._lasting]
         if loose:
             lasting = routes.constant(frozenset(self._lasting))
             ids = ", ".join(f"id({name})" for name in loose)
             apart = f"len({{{ids}}} - {lasting}) == {len(loose)}"
+            if len(loose) <= _COMPARED_IN_PAIRS:
+                pairs = (f"{a} is not {b}" for a, b in itertools.combinations(loose, 2))
+                apart = " and ".join([*pairs, *(f"id({name}) not in {lasting}" for name in loose)])
             routes.require(apart, "an argument is passed twice, or is also reached another way")
         return Guard(Facts(self.facts, (self._names, self._user_names)), routes)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from twinstep.framework.context import using
 from twinstep.framework.devices.backend import to_host, type_of_value
@@ -19,7 +21,10 @@ from twinstep.static.step import Routine, value_of
 from twinstep.static.tracing.facts import Bits, bits_of
 from twinstep.static.tracing.gradients import Adopted, Segment
 from twinstep.static.tracing.results import Maker
+from twinstep.static.tracing.source import Source
 from twinstep.static.tracing.stores import Store
+
+Run: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 class Departure(Exception):
@@ -80,47 +85,87 @@ class Replay:
     changes_state: bool = False  # in native code or in Python
     commits_in_python: bool = False
 
-    def begin(self, found: list[Any]) -> list[Any]:
-        """Return the list of objects for a call whose own are `found`."""
-        objects = found + self.objects
-        for place, tensor in self.early_values:
-            objects[place] = value_of(objects[tensor])
-        for place, tensor in self.early_nodes:
-            objects[place] = objects[tensor]._node
-        return objects
+    def compile(self, guard: Source, result: Maker) -> Callable[[Any, Any], Any]:
+        """Return the function of `args` and `kwargs` that does what the traced call did.
 
-    def run(self, found: list[Any]) -> list[Any]:
-        """Do what the traced call did, with new tensors, and return the list of objects."""
-        objects = self.begin(found)
+        It begins with the lines of `guard`, which find the call's own objects.
+        """
+        source = self._begun(guard)
+        name, lines = source.constant, source.lines
         for place, kind, attributes in self.blanks:
-            objects[place] = tensor = object.__new__(kind)
+            lines.append(f"o[{place}] = {name(object.__new__)}({name(kind)})")
             if attributes:
-                vars(tensor).update(attributes)
-        compute = self._compute_checked if self.is_tentative else self.compute
-        if self.commits_in_python:
-            with uninterrupted():
-                compute(objects)
-                self.commit(objects)
-                for store, make in self.stores:
-                    store.set(make(objects))
+                lines.append(f"vars(o[{place}]).update({name(attributes)})")
+        assert self.routine is not None
+        if self.is_tentative:
+            self._write_run(source, self._run_tentatively)
         else:
-            compute(objects)
-            self.commit(objects)
-        return objects
+            self._write_run(source, self.routine.run, self.routine.attempt)
+        if self.reads:
+            lines.append(f"{name(self._check_reads)}(o)")
+        self._write_commit(source)
+        lines += (f"{name(store.set)}({name(make)}(o))" for store, make in self.stores)
+        call = source.function("args, kwargs", f"{name(result)}(o)")
+        return functools.partial(_without_interruption, call) if self.commits_in_python else call
 
-    def compute(self, objects: list[Any]) -> None:
-        """Run the Program."""
-        operands = self.operands.copy()
-        for position, place in self.passed:
-            operands[position] = objects[place]
-        objects += self.routine(operands)  # type: ignore[misc]
+    def compile_first(self, made: dict[int, Tensor], evaluate: Callable[[], list[Any]]) -> Run:
+        """Return the function of its own objects that finishes the traced call itself.
 
-    def _compute_checked(self, objects: list[Any]) -> None:
+        That has `made` its tensors already. Without a routine, `evaluate` gives the arrays.
+        """
+        source = self._begun(Source())
+        source.lines.append(
+            f"for place, tensor in {source.constant(made)}.items(): o[place] = tensor"
+        )
+        self._write_run(source, self.routine.run if self.routine else lambda _: evaluate())
+        self._write_commit(source)
+        return source.function("o", "o")
+
+    def _begun(self, start: Source) -> Source:
+        source = start.copy(Node, type_of_value, value_of)
+        source.lines.append(f"o += {source.constant(self.objects)}")
+        source.lines += (f"o[{place}] = value_of(o[{at}])" for place, at in self.early_values)
+        source.lines += (f"o[{place}] = o[{at}]._node" for place, at in self.early_nodes)
+        return source
+
+    def _write_run(self, source: Source, run: Run, attempt: Run | None = None) -> None:
+        name, lines = source.constant, source.lines
+        if len(self.passed) == len(self.operands):
+            lines.append(f"operands = [{_listed(place for _, place in self.passed)}]")
+        else:
+            lines.append(f"operands = {name(self.operands)}.copy()")
+            lines += (f"operands[{at}] = o[{place}]" for at, place in self.passed)
+        quickly = f"x if type(x := {name(attempt)}(operands)) is list else " if attempt else ""
+        lines.append(f"o += {quickly}{name(run)}(operands)")
+
+    def _write_commit(self, source: Source) -> None:
+        """Hand the computed arrays to the tensors, and put the call on the tape."""
+        name, lines = source.constant, source.lines
+        lines += (f"o[{place}] = o[{tensor}]._leaf_node()" for place, tensor in self.leaves)
+        for place, signature in self.freed:
+            lines.append(f"o[{place}] = Node({name(signature)}, {name(_SOMEWHERE)}, None)")
+        for segment, *places in self.attachments:
+            parents, values, exits = map(_listed, places)
+            lines.append(f"[{exits}] = {name(segment)}.attach([{parents}], [{values}])")
+        for place, value, type, node in self.fills:
+            declared = name(type) if type else f"type_of_value(o[{value}])"
+            lines.append(f"x = o[{place}]; x._data = o[{value}]; x._type = {declared}")
+            lines.append(f"x._node = o[{node}]; x._view = None")
+        if self.commits_in_python:
+            lines.append(f"{name(self._change_given)}(o)")
+        if self.aliases or self.sinks or self.hooks:
+            lines.append(f"{name(self._link)}(o)")
+        lines += (f"o[{place}]._grad = o[{grad}]" for place, grad in self.grads)
+
+    def _run_tentatively(self, operands: list[Any]) -> list[Any]:
         """Run a Program that holds only on one path. If it has reads, it writes nothing itself."""
+        assert self.routine is not None
         try:
-            self.compute(objects)
+            return self.routine.run(operands)
         except Exception:  # on another path, such as past a test of an index, it might not fail
             raise Departure([]) from None
+
+    def _check_reads(self, objects: list[Any]) -> None:
         for count, (place, expected) in enumerate(self.reads, 1):
             if bits_of(to_host(objects[place])) != expected:
                 raise Departure(
@@ -130,27 +175,6 @@ class Replay:
     def could_follow(self, seen: list[Bits]) -> bool:
         """Tell whether this trace's path starts with the values `seen`."""
         return all(a == b for a, (_, b) in zip(seen, self.reads, strict=False))
-
-    def commit(self, objects: list[Any]) -> None:
-        """Hand the computed arrays to the tensors, and put the call on the tape."""
-        for place, tensor in self.leaves:
-            objects[place] = objects[tensor]._leaf_node()
-        for place, signature in self.freed:
-            objects[place] = Node(signature, _SOMEWHERE, None)  # type: ignore[arg-type]
-        for segment, parents, values, exits in self.attachments:
-            ports = segment.attach([objects[at] for at in parents], [objects[at] for at in values])
-            for place, port in zip(exits, ports, strict=True):
-                objects[place] = port
-        for place, value, type, node in self.fills:
-            tensor = objects[place]
-            tensor._data, tensor._node, tensor._view = objects[value], objects[node], None
-            tensor._type = type or type_of_value(objects[value])
-        if self.commits_in_python:
-            self._change_given(objects)
-        if self.aliases or self.sinks or self.hooks:
-            self._link(objects)
-        for place, grad in self.grads:
-            objects[place]._grad = objects[grad]
 
     def _change_given(self, objects: list[Any]) -> None:
         for place, value, node in self.writes:
@@ -180,6 +204,15 @@ class Replay:
             objects[node].sink = weakref.ref(objects[tensor])
         for node, hooks in self.hooks:
             objects[node].hooks = hooks
+
+
+def _listed(places: Iterable[int]) -> str:
+    return ", ".join(f"o[{place}]" for place in places)
+
+
+def _without_interruption(call: Callable[[Any, Any], Any], args: Any, kwargs: Any) -> Any:
+    with uninterrupted():
+        return call(args, kwargs)
 
 
 _SOMEWHERE = (Node(None, ()),)  # a parent, so that a backward pass finds the node freed

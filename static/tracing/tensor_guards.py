@@ -7,11 +7,11 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from twinstep.compiler.native import objects
 from twinstep.framework.context import Context
 from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.views import root_of
-from twinstep.static import layouts
 from twinstep.static.tracing.facts import ABSENT, Field
 from twinstep.static.tracing.reach import Place, Reach
 from twinstep.static.tracing.shadow import Shadow
@@ -33,7 +33,7 @@ def has_fixed_node(tensor: Tensor) -> bool:
 def _guard_slot(reach: Reach, tensor: Tensor, name: str, where: str) -> None:
     slot = vars(Tensor)[name]
     reach.facts.append(
-        Field(tensor, where, slot.__get__, slot.__get__(tensor), layouts.slot_offset(slot))
+        Field(tensor, where, slot.__get__, slot.__get__(tensor), objects.slot_offset(slot))
     )
 
 
@@ -65,7 +65,7 @@ def guard_use(reach: Reach, tensor: Tensor) -> None:
         _guard_slot(reach, tensor, "_node", f"{where}.stop_gradient")
     if tensor._node is not None:
         node = Place(tensor._node, where, variable and f"{variable}._node")
-        offset = layouts.slot_offset(vars(Node)["hooks"])
+        offset = objects.slot_offset(vars(Node)["hooks"])
         reach.field(node, operator.attrgetter("hooks"), f"a hook of {where}", offset)
     reach.settle()
 

@@ -16,7 +16,6 @@ from twinstep.static.tracing.facts import ABSENT, Fact
 from twinstep.static.tracing.gradients import recorded_calls
 from twinstep.static.tracing.guard import Guard
 from twinstep.static.tracing.replay import Replay
-from twinstep.static.tracing.results import Maker
 from twinstep.static.tracing.stores import Store, stores_in
 from twinstep.static.tracing.structure import Routines
 from twinstep.static.tracing.tensor_guards import COMPUTED, guard_writes, tracking
@@ -30,7 +29,7 @@ class Trace(NamedTuple):
 
     guard: Guard
     replay: Replay
-    result: Maker
+    call: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # gives the result, or a `Miss`
     read_lines: list[str]
 
 
@@ -108,7 +107,8 @@ def trace_call(
         closing.finish()
         trace = None
         if guard is not None and maker is not None and not tracer.obstacles:
-            trace = Trace(guard, closing.replay, maker, [read.line for read in tracer.reads])
+            call = closing.replay.compile(guard.source(), maker)
+            trace = Trace(guard, closing.replay, call, [read.line for read in tracer.reads])
         return Traced(result, trace, tracer.obstacles, tracer.reads, closing.replay)
     except BaseException as error:
         if not isinstance(error, Exception):  # it may have come in the middle of a `using`

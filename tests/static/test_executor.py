@@ -119,6 +119,14 @@ def test_a_bad_feed_names_its_cause_and_changes_nothing(executor, change, error,
         np.testing.assert_array_equal(state.handle.numpy(), value)
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (400,), (400, 300, 1), (300, 400)])
+def test_a_feed_must_have_a_shape_that_is_fully_declared(executor, shape):
+    with static.program_guard(main := static.Program()):
+        doubled = static.data("x", [400, 300]) * 2
+    with pytest.raises(ValueError, match=r"input 'x' must be float32\[400, 300\]"):
+        executor.run(main, {"x": np.ones(shape, "float32")}, [doubled])
+
+
 def test_a_bad_fetch_is_refused(executor):
     model = Classifier()
     for fetch, error in [

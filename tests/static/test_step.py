@@ -16,7 +16,7 @@ VECTOR = tensor_type([4], "float32")
 def accumulate(request):
     """Adds its first operand to its second, and returns the old sum."""
     program = trace(lambda x, total: (total.sum(), total + x), [VECTOR, VECTOR])
-    return Routine(program, [1], request.param)
+    return Routine(program, [1], request.param).run
 
 
 def read_only(array):

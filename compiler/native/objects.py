@@ -18,7 +18,8 @@ TYPE = HEADER - 8
 LENGTH = CELL_CONTENTS = HEADER  # of a tuple, list or dict
 TUPLE_ITEMS = tuple.__basicsize__
 LIST_ITEMS = DICT_VERSION = HEADER + 8
-ARRAY_DATA, ARRAY_BASE, ARRAY_FLAGS = HEADER, HEADER + 32, HEADER + 48
+ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE = range(HEADER, HEADER + 40, 8)
+ARRAY_FLAGS = HEADER + 48
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
 
@@ -75,6 +76,23 @@ class NativeMethod(Function):
         self.table = field(self, field(self, owner, TUPLE_ITEMS), ARRAY_DATA)
         self._flags = _ONE_ARGUMENT if takes_argument else _NO_ARGUMENTS
 
+    def words(self, address: Value, count: int) -> list[Value]:
+        """Emit loads of the `count` words from an address on."""
+        return [field(self, address, 8 * position) for position in range(count)]
+
+    def set_item(self, items: Value, position: Value, reference: Value) -> None:
+        """Emit the store of a reference into the items of a new tuple or list."""
+        self.store(
+            reference, self.convert("inttoptr", self.add(items, self.mul(position, 8)), "ptr")
+        )
+
+    def call_at(self, address: Value, *arguments: Operand) -> Value:
+        """Emit a call of the function at an address, which returns a word."""
+        listed = ", ".join(str(as_value(argument)) for argument in arguments)
+        return self.emit(
+            "i64", f"call i64 {self.convert('inttoptr', address, 'ptr').ref}({listed})"
+        )
+
     def give(self, reference: Value) -> None:
         """Emit the return of a new reference."""
         self.do(f"ret {reference}")
@@ -87,7 +105,7 @@ class NativeMethod(Function):
     @functools.cached_property
     def _loaded(self) -> tuple[_Definition, object]:
         kernel = load(self.text())
-        return _Definition(b"check", kernel.address, self._flags, None), kernel
+        return _Definition(b"native", kernel.address, self._flags, None), kernel
 
     def bind(self, table: Sequence[int], held: object) -> Callable[..., Any]:
         """Return the function for one table of words. It keeps `held` alive."""
