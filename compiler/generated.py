@@ -1,6 +1,7 @@
 """Calls of the kernels that have generators of their own: contractions and random bits."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
@@ -11,15 +12,16 @@ from twinstep.compiler.contraction.lower import lower_contraction
 from twinstep.compiler.contraction.planner import Panels
 from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import Access, Kind, Node, View
-from twinstep.compiler.launch import MOST_CHUNKS, Argument, Launch, Pointer, describe
+from twinstep.compiler.launch import Argument, Launch, Pointer, describe
 from twinstep.compiler.loops.arithmetic import from_storage, storage_element, to_storage
 from twinstep.compiler.loops.emit import emit_value
 from twinstep.compiler.loops.ir import Statement
 from twinstep.compiler.loops.lower import literal
-from twinstep.compiler.loops.tiling import cost
+from twinstep.compiler.loops.tiling import HEAVY, cost, in_register_order
 from twinstep.compiler.maths import philox
 from twinstep.compiler.native.function import Function, Value
 from twinstep.compiler.native.loader import Kernel, load
+from twinstep.compiler.native.parts import MOST_CHUNKS
 from twinstep.compiler.native.target import Target
 from twinstep.compiler.options import Options
 from twinstep.compiler.strides import Shape, strides_for
@@ -30,21 +32,22 @@ _LEAST_USES = 3
 
 
 class _EpilogueCode(NamedTuple):
-    """Statements of the loop IR, whose loads are numbered reads; read 0 is the product itself."""
+    """Statements of the loop IR. Its loads take the product and then the reads, in turn."""
 
     body: tuple[Statement, ...]
-    written: tuple[int, ...]
 
-    def emit(self, f: Function, product: Value, reads: list[Value]) -> list[Value]:
+    def emit(self, f: Function, product: Value, reads: Iterator[Value]) -> Iterator[Value]:
         """The values to write."""
-        loaded = iter([product, *reads])
+        loaded = itertools.chain([product], reads)
         values: list[Value] = []
         for statement in self.body:
             if statement.op == "load":
                 values.append(from_storage(f, next(loaded), statement.dtype))
+            elif statement.op == "store":
+                values.append(values[statement.args[0]])
+                yield to_storage(f, values[-1], statement.dtype)
             else:
                 values.append(emit_value(f, self.body, statement, values, product.lanes))
-        return [to_storage(f, values[number], self.body[number].dtype) for number in self.written]
 
 
 def _operand(view: View) -> Operand:
@@ -62,7 +65,7 @@ def _epilogue(group: Group, stored: Container[Node], shape: Shape) -> Epilogue:
     """The group's elementwise nodes, for the generator to run on each finished tile."""
     body = [Statement("load", group.head.dtype)]
     numbers: dict[Node | Access, int] = {group.head: 0}
-    reads, writes, written = [], [], []
+    reads, writes = [], []
 
     def read(user: Node, access: Access) -> int:
         source = access.node
@@ -77,21 +80,22 @@ def _epilogue(group: Group, stored: Container[Node], shape: Shape) -> Epilogue:
             reads.append(_operand_over(access, shape))
         return numbers[access]
 
-    for node in group.nodes:
+    for node in in_register_order(group.nodes):
         args = tuple(read(node, access) for access in node.operands)
         if node.target:
             writes.append(_operand_over(node.target, shape))
-            written.append(args[0])
+            body.append(Statement("store", node.dtype, args))
             continue
         if node is not group.head:
             numbers[node] = len(body)
             body.append(Statement(node.op, node.dtype, args))
         if node in stored:
             writes.append(_operand(View.dense(node, shape)))
-            written.append(numbers[node])
-    code = None if written == [0] else _EpilogueCode(tuple(body), tuple(written))
+            body.append(Statement("store", node.dtype, (numbers[node],)))
+    code = None if [each.op for each in body] == ["load", "store"] else _EpilogueCode(tuple(body))
     work = sum(cost(node) for node in group.nodes if node is not group.head) + 2 * len(reads)
-    return Epilogue(tuple(reads), tuple(writes), code, code.emit if code else None, work)
+    is_slow = any(cost(node) >= HEAVY for node in group.nodes)
+    return Epilogue(tuple(reads), tuple(writes), code, code.emit if code else None, work, is_slow)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,7 +10,6 @@ from twinstep.compiler.graph import Kind, Node
 from twinstep.compiler.native.driver import Note
 from twinstep.compiler.native.loader import Kernel
 
-MOST_CHUNKS = 256  # Enough to balance many threads, and few enough to cost nothing.
 _MOST_NAMED = 8
 
 

@@ -8,8 +8,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 from twinstep.compiler.contraction.addressing import Reader
 from twinstep.compiler.contraction.lookahead import NO_LOOKAHEAD, aim, new_lookahead
-from twinstep.compiler.contraction.strip import Registers, Strip, call_pointer, when_nonzero
+from twinstep.compiler.contraction.strip import (
+    TILE_ROWS,
+    Registers,
+    Strip,
+    call_pointer,
+    tile_height,
+    when_nonzero,
+)
 from twinstep.compiler.native.function import Function, Value, as_value, constant
+from twinstep.compiler.native.parts import even_part
 
 _BLOCK_IDENTITY = "<4 x i64>"
 
@@ -23,7 +31,7 @@ class Schedule(NamedTuple, Generic[Number]):
     rows: Number
     columns: Number
     depth: Number
-    block_rows: Number
+    row_grain: Number  # The rows are cut evenly, at multiples of this.
     block_columns: Number
     block_depth: Number
     span: Number
@@ -99,10 +107,11 @@ class _Driver:
         result_batch, run_start = self._divide(fn.mul(rest, schedule.row_run), schedule.row_blocks)
         row_block = fn.add(run_start, row_in_run)
         span, batch = self._divide(result_batch, schedule.batches)
-        first_row = fn.mul(row_block, schedule.block_rows)
+        first_row, rows = even_part(
+            fn, row_block, schedule.row_blocks, schedule.rows, schedule.row_grain
+        )
         first_column = fn.mul(column_block, schedule.block_columns)
         first_k = fn.mul(span, schedule.span)
-        rows = self._extent(first_row, schedule.block_rows, schedule.rows)
         columns = self._extent(first_column, schedule.block_columns, schedule.columns)
         span_depth = self._extent(first_k, schedule.span, schedule.depth)
         left_corner = fn.add(
@@ -140,6 +149,10 @@ class _Driver:
             )
             self._aim(fn.select(is_last, beside, following), fn.binary("and", is_last, at_edge))
             with fn.loop(0, rows, schedule.strip_rows) as strip:
+                remaining = fn.sub(rows, strip.index)
+                is_one_tile = fn.compare("==", schedule.strip_rows, TILE_ROWS)
+                several_tiles = fn.intrinsic("smin", remaining, schedule.strip_rows)
+                strip.step = fn.select(is_one_tile, tile_height(fn, remaining), several_tiles)
                 row = fn.add(first_row, strip.index)
                 row_base, row_offsets = self.left_rows.block(fn, row)
                 left = fn.add(fn.add(left_corner, depth_base), row_base)
@@ -152,7 +165,7 @@ class _Driver:
                     lookahead=self.lookahead_state,
                     right=right,
                     sums=fn.offset(sums, element, fn.mul(strip.index, strip_step)),
-                    rows=self._extent(strip.index, schedule.strip_rows, rows),
+                    rows=strip.step,
                     depth=depth,
                     columns=in_place,
                     right_depth_step=steps.right_depth,

@@ -1,18 +1,20 @@
 """The function that takes a finished strip of sums through the caller's elementwise work."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from twinstep.compiler.contraction.addressing import Axes, Reader, Walk, address_of
-from twinstep.compiler.contraction.interface import Emit, Epilogue, Kernel, Operand, Word
+from twinstep.compiler.contraction.addressing import Axes, Reader, address_of
+from twinstep.compiler.contraction.interface import Emit, Epilogue, Kernel, Word
 from twinstep.compiler.native.function import (
     ELEMENT_BYTES,
     Function,
     Value,
-    as_value,
     constant_vector,
     vector,
 )
+
+_MOST_REPEATED = 1 / 8  # The share of a row that wider steps may add to it.
 
 
 class Placement(NamedTuple):
@@ -23,113 +25,136 @@ class Placement(NamedTuple):
     column: int
 
 
-class _Access(NamedTuple):
-    """What the code for one operand depends on. A column stride of None is read at run time."""
+class _Layout(NamedTuple):
+    """What the code depends on, for operands with equal strides. None is read at run time."""
 
-    element: str
     even_rows: bool
+    repeats_rows: bool
     column_stride: int | None
 
 
+class _Structure(NamedTuple):
+    """All that the code depends on, but its arithmetic. An operand is its element and layout."""
+
+    element: str
+    lanes: int
+    has_narrow_blocks: bool
+    layouts: tuple[_Layout, ...]
+    reads: tuple[tuple[str, int], ...]
+    writes: tuple[tuple[str, int], ...]
+
+
 def epilogue_words(
-    epilogue: Epilogue, placement: Placement, element: str, lanes: int
+    epilogue: Epilogue, placement: Placement, element: str, lanes: int, widths: Sequence[int]
 ) -> list[Word]:
-    """The epilogue function for sums of type `element`, followed by the words that it reads."""
+    """The epilogue function, followed by the words that it reads.
+
+    The sums are of type `element`, fill a register with `lanes`, and come in blocks of `widths`.
+    """
     words: list[Word] = []
-    accesses = []
+    numbers: dict[tuple[Axes, Axes, int], int] = {}
+    layouts: list[_Layout] = []
+    operands = []
     for operand in (*epilogue.reads, *epilogue.writes):
-        rows, stride = Axes.of(operand, placement.rows), _column_stride(operand, placement)
-        accesses.append(
-            _Access(operand.element, rows.stride is not None, stride if stride in (0, 1) else None)
-        )
-        batch = Axes.of(operand, placement.batch)
-        words += [address_of(operand), *batch.words(), *rows.words(), stride]
-    structure = element, lanes, tuple(accesses), len(epilogue.reads)
-    generate = functools.partial(_epilogue_ir, *structure, epilogue.emit)
-    return [Kernel((_epilogue_ir, *structure, epilogue.key), generate), *words]
+        batch, rows = Axes.of(operand, placement.batch), Axes.of(operand, placement.rows)
+        stride = operand.strides[placement.column] if operand.shape[placement.column] > 1 else 1
+        if (batch, rows, stride) not in numbers:
+            numbers[batch, rows, stride] = len(layouts)
+            known = stride if stride in (0, 1) else None
+            layouts.append(_Layout(rows.stride is not None, rows.stride == 0, known))
+            words += [*batch.words(), *rows.words(), stride]
+        operands.append((operand.element, numbers[batch, rows, stride]))
+    words += map(address_of, (*epilogue.reads, *epilogue.writes))
+    if all(layout.column_stride is not None for layout in layouts):
+        lanes *= _vectors_at_once(epilogue, lanes, widths)
+    reads, writes = tuple(operands[: len(epilogue.reads)]), tuple(operands[len(epilogue.reads) :])
+    structure = _Structure(element, lanes, min(widths) < lanes, tuple(layouts), reads, writes)
+    generate = functools.partial(_epilogue_ir, structure, epilogue.emit)
+    return [Kernel((structure, epilogue.key), generate), *words]
 
 
-def _column_stride(operand: Operand, placement: Placement) -> int:
-    return operand.strides[placement.column] if operand.shape[placement.column] > 1 else 1
+def _vectors_at_once(epilogue: Epilogue, lanes: int, widths: Sequence[int]) -> int:
+    """Several vectors share the work on addresses, and hide the latency of polynomials."""
+    for count in (4, 2) if epilogue.has_polynomial else (2,):
+        step = count * lanes
+        added = sum(-width % step - -width % lanes for width in widths)
+        if min(widths) >= step and added <= _MOST_REPEATED * sum(widths):
+            return count
+    return 1
 
 
 class _Cursor:
-    """Loads or stores one operand, a row at a time."""
+    """Finds the elements of the operands that have one layout, a row at a time."""
 
-    def __init__(
-        self, fn: Function, access: _Access, lanes: int, words: Reader, batch: Value, column: Value
-    ) -> None:
-        self._fn, self._access, self._lanes = fn, access, lanes
-        base, batches = words.pointer(), words.walk()
-        self._rows: Walk = words.walk()
+    def __init__(self, fn: Function, layout: _Layout, words: Reader, corner: Sequence[Value]):
+        self._fn, self.layout = fn, layout
+        batch, first_column, strip_rows = corner
+        batches, self._rows = words.walk(), words.walk()
         (self._stride,) = words.integers(1)
-        corner = fn.add(batches.at(fn, batch), fn.mul(column, self._stride))
-        self._corner = self._start = fn.offset(base, access.element, corner)
-        self._repeated: Value | None = None
+        self._corner = fn.add(batches.at(fn, batch), fn.mul(first_column, self._stride))
+        self._start = self.offset = self._corner
+        self.strip_step = fn.mul(strip_rows, self._rows.stride)
 
-    def move_to(self, row: Value) -> None:
-        fn, element = self._fn, self._access.element
-        even = self._access.even_rows
-        offset = fn.mul(row, self._rows.stride) if even else self._rows.at(fn, row)
-        self._start = fn.offset(self._corner, element, offset)
-        if self._access.column_stride == 0:
-            self._repeated = fn.splat(fn.load(element, self._start), self._lanes)
+    def move_to_row(self, row: Value) -> None:
+        fn, (even_rows, repeats_rows, _) = self._fn, self.layout
+        if not repeats_rows:
+            offset = fn.mul(row, self._rows.stride) if even_rows else self._rows.at(fn, row)
+            self._start = self.offset = fn.add(self._corner, offset)
 
-    def place(self, column: Value) -> Value:
-        fn, lanes = self._fn, self._lanes
-        if self._access.column_stride != 1:
+    def move_to_column(self, column: Value, lanes: int) -> None:
+        fn = self._fn
+        if self.layout.column_stride == 1:
+            self.offset = fn.add(self._start, column)
+        elif self.layout.column_stride is None:
             columns = fn.add(fn.splat(column, lanes), constant_vector("i64", range(lanes)))
-            column = fn.mul(columns, fn.splat(self._stride, lanes))
-        return fn.offset(self._start, self._access.element, column)
-
-    def fetch_below(self, column: Value, rows: Value, writes: bool) -> None:
-        """Ask for the same vector `rows` further down, to arrive while that strip is summed."""
-        fn, (element, even_rows, column_stride) = self._fn, self._access
-        if even_rows and column_stride == 1:
-            below = fn.offset(self.place(column), element, fn.mul(rows, self._rows.stride))
-            fn.prefetch(below, self._lanes * ELEMENT_BYTES[element], writes)
-
-    def load(self, column: Value, mask: Value | None = None) -> Value:
-        type_ = vector(self._access.element, self._lanes)
-        return self._repeated or self._fn.load(type_, self.place(column), mask)
+            steps = fn.mul(columns, fn.splat(self._stride, lanes))
+            self.offset = fn.add(fn.splat(self._start, lanes), steps)
 
 
-def _epilogue_ir(
-    element: str, lanes: int, accesses: tuple[_Access, ...], read_count: int, emit: Emit | None
-) -> str:
+def _epilogue_ir(structure: _Structure, emit: Emit | None) -> str:
+    element, lanes, has_narrow_blocks, layouts, reads, writes = structure
     fn = Function(parameters=["ptr"] * 2 + ["i64"] * 6, returns="void")
     _, sums, sums_row_step, batch, first_row, rows, first_column, columns = fn.parameters
     words = Reader(fn)
-    cursors = [_Cursor(fn, access, lanes, words, batch, first_column) for access in accesses]
-    readers, writers = cursors[:read_count], cursors[read_count:]
+    cursors = [_Cursor(fn, layout, words, (batch, first_column, rows)) for layout in layouts]
+    readers, writers = (
+        [(words.pointer(), kind, cursors[layout]) for kind, layout in operands]
+        for operands in (reads, writes)
+    )
 
-    def start_row(row: Value) -> Value:
-        position = fn.add(first_row, row)
-        for cursor in cursors:
-            cursor.move_to(position)
-        return fn.offset(sums, element, fn.mul(row, sums_row_step))
+    def load(base: Value, kind: str, cursor: _Cursor, mask: Value | None) -> Value:
+        place = fn.offset(base, kind, cursor.offset)
+        if cursor.layout.column_stride == 0:
+            return fn.splat(fn.load(kind, place), lanes)
+        return fn.load(vector(kind, lanes), place, mask)
 
-    def finish(row_sums: Value, column: Value, reads: list[Value], mask: Value | None) -> None:
-        result = fn.load(vector(element, lanes), fn.offset(row_sums, element, column))
-        values = emit(fn, result, reads) if emit else [result]
-        for cursor, value in zip(writers, values, strict=True):
-            fn.store(value, cursor.place(column), mask)
+    def store(value: Value, base: Value, kind: str, cursor: _Cursor, mask: Value | None) -> None:
+        fn.store(value, fn.offset(base, kind, cursor.offset), mask)
+        if cursor.layout.even_rows and cursor.layout.column_stride == 1:
+            # The next strip's lines can leave another core while that strip is summed.
+            below = fn.offset(base, kind, fn.add(cursor.offset, cursor.strip_step))
+            fn.prefetch(below, lanes * ELEMENT_BYTES[kind], writes=True)
 
-    # Masked stores are slow, so a row's last vector overlaps the one before it. Reading one vector
-    # ahead of the writes keeps that right when a write replaces a read.
-    last, zero = fn.sub(columns, lanes), as_value(0)
-    with fn.when(fn.compare(">=", last, 0)), fn.loop(0, rows) as row:
-        row_sums = start_row(row.index)
-        with fn.loop(0, columns, lanes, [zero, *(each.load(zero) for each in readers)]) as step:
-            column, *reads = step.carried
-            following = fn.intrinsic("smin", fn.add(step.index, lanes), last)
-            step.carried = [following, *(each.load(following) for each in readers)]
-            finish(row_sums, column, reads, None)
-            for cursor in cursors:
-                cursor.fetch_below(column, rows, cursor in writers)
-    with fn.when(fn.compare("<", last, 0)):
-        mask = fn.lane_mask(columns, lanes)
+    def finish(mask: Value | None) -> None:
         with fn.loop(0, rows) as row:
-            row_sums = start_row(row.index)
-            finish(row_sums, zero, [each.load(zero, mask) for each in readers], mask)
+            row_sums = fn.offset(sums, element, fn.mul(row.index, sums_row_step))
+            for cursor in cursors:
+                cursor.move_to_row(fn.add(first_row, row.index))
+            with fn.loop(0, columns, lanes) as step:
+                # Masked stores are slow, so a row's last vector overlaps the one before it.
+                column = step.index if mask else fn.intrinsic("smin", step.index, last)
+                for cursor in cursors:
+                    cursor.move_to_column(column, lanes)
+                result = fn.load(vector(element, lanes), fn.offset(row_sums, element, column))
+                loaded = (load(*reader, mask) for reader in readers)
+                values = emit(fn, result, loaded) if emit else [result]
+                for value, writer in zip(values, writers, strict=True):
+                    store(value, *writer, mask)
+
+    last = fn.sub(columns, lanes)
+    with fn.when(fn.compare(">=", last, 0)):
+        finish(None)
+    if has_narrow_blocks:
+        with fn.when(fn.compare("<", last, 0)):
+            finish(fn.lane_mask(columns, lanes))
     return fn.text()

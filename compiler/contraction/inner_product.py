@@ -9,7 +9,7 @@ from twinstep.compiler.contraction.strip import (
     store_sums,
     strip_function,
 )
-from twinstep.compiler.native.function import Function, Value, vector
+from twinstep.compiler.native.function import Function, Value
 
 
 def inner_product_ir(registers: Registers) -> str:
@@ -37,11 +37,7 @@ def inner_product_ir(registers: Registers) -> str:
             totals = each_vector(fn, strip.depth, registers.lanes, step, [registers.zero] * width)
             totals = _lane_sums(fn, totals)
             first = fn.add(fn.mul(row.index, strip.sums_row_step), group.index)
-            places = [
-                fn.offset(fn.offset(strip.sums, element, first), vector(element, total.lanes), i)
-                for i, total in enumerate(totals)
-            ]
-            store_sums(fn, strip, totals, places)
+            store_sums(fn, strip, totals, [fn.offset(strip.sums, element, first)])
     return fn.text()
 
 

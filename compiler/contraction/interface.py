@@ -1,6 +1,6 @@
 """What a caller hands to the contraction generators, and what comes back."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,15 +19,17 @@ class Operand(NamedTuple):
     element: str
 
 
-Emit = Callable[[Function, Value, list[Value]], Sequence[Value]]
+Emit = Callable[[Function, Value, Iterator[Value]], Iterable[Value]]
 
 
 class Epilogue(NamedTuple):
     """The elementwise work that follows a contraction, done while its result is in cache.
 
-    Every operand has the result's shape. `emit` maps a vector of the result and one vector per
-    read to one vector per write; `key` identifies the code that it emits. Without `emit`, the
-    result itself is written. `cost` is about the number of instructions for each vector.
+    Every operand has the result's shape, and no write shares memory with a read. `emit` maps a
+    vector of the result and one vector per read to one vector per write; each is loaded when it is
+    taken and stored when it is given, which spares registers. `key` identifies the code that it
+    emits. Without `emit`, the result itself is written. `cost` is about the number of instructions
+    for each vector.
     """
 
     reads: tuple[Operand, ...]
@@ -35,6 +37,7 @@ class Epilogue(NamedTuple):
     key: Hashable = None
     emit: Emit | None = None
     cost: int = 0
+    has_polynomial: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,8 @@
 """The main strip kernel: register tiles of broadcast left elements times right vectors."""
 
+import functools
+import itertools
+
 from twinstep.compiler.contraction.lookahead import advance
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
@@ -9,40 +12,43 @@ from twinstep.compiler.contraction.strip import (
     round_down,
     store_sums,
     strip_function,
-    tile_rows,
+    tile_height,
 )
-from twinstep.compiler.native.function import Function, Value, as_value
+from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value, as_value
 
 
 def outer_product_ir(registers: Registers) -> str:
     """A strip kernel for a right operand that is laid out in panels of adjacent columns."""
     fn, strip = strip_function()
-    vectors = fn.binary("udiv", fn.add(strip.columns, registers.lanes - 1), registers.lanes)
     with fn.loop(0, strip.rows, TILE_ROWS) as tile:
-        rows = tile_rows(fn, registers.element, strip, tile.index)
-        starts = [fn.offset(strip.left, registers.element, offset) for offset in rows.offsets]
-        remaining = fn.intrinsic("smin", fn.sub(strip.rows, tile.index), TILE_ROWS)
-        for fewer, height in (0, 1), (1, 2), (2, 4), (4, TILE_ROWS):
-            with fn.when(fn.compare("ult", fn.sub(remaining, fewer + 1), height - fewer)):
-                done = as_value(0)
-                for width in _widths(registers, height):
-                    stop = round_down(fn, vectors, width)
-                    with fn.loop(done, stop, width) as across:
-                        if (height, width) == (TILE_ROWS, registers.panel_vectors):
-                            advance(fn, strip.lookahead)
-                        places = [
-                            fn.offset(
-                                fn.offset(row, registers.type, across.index), registers.type, i
-                            )
-                            for row in rows.sums[:height]
-                            for i in range(width)
-                        ]
-                        for place in places:  # Another core may hold the lines of the result.
-                            fn.prefetch(place, writes=True)
-                        totals = _tile(fn, registers, strip, starts[:height], across.index, width)
-                        store_sums(fn, strip, totals, places)
-                    done = stop
+        tile.step = tile_height(fn, fn.sub(strip.rows, tile.index))
+        for height in range(1, TILE_ROWS + 1):
+            with fn.when(fn.compare("==", tile.step, height)):
+                _row_of_tiles(fn, registers, strip, tile.index, height)
     return fn.text()
+
+
+def _row_of_tiles(
+    fn: Function, registers: Registers, strip: Strip, first_row: Value, height: int
+) -> None:
+    element, done = registers.element, as_value(0)
+    vectors = fn.binary("udiv", fn.add(strip.columns, registers.lanes - 1), registers.lanes)
+    offsets = fn.offset(strip.row_offsets, "i64", first_row)
+    starts = [fn.offset(strip.left, element, entry(fn, offsets, row)) for row in range(height)]
+    sums = fn.offset(strip.sums, element, fn.mul(first_row, strip.sums_row_step))
+    for width in _widths(registers, height):
+        stop = round_down(fn, vectors, width)
+        with fn.loop(done, stop, width) as across:
+            if height >= TILE_ROWS - 1 and width == registers.panel_vectors:
+                advance(fn, strip.lookahead)
+            rows = [fn.offset(sums, registers.type, across.index)]
+            while len(rows) < height:
+                rows.append(fn.offset(rows[-1], element, strip.sums_row_step))
+            for row in rows:  # Another core may hold the lines of the result.
+                fn.prefetch(row, width * registers.lanes * ELEMENT_BYTES[element], writes=True)
+            totals = _tile(fn, registers, strip, starts, across.index, width)
+            store_sums(fn, strip, totals, rows)
+        done = stop
 
 
 def _widths(registers: Registers, height: int) -> list[int]:
@@ -67,13 +73,17 @@ def _tile(
         places = [
             fn.offset(panels[i // per_panel], registers.type, i % per_panel) for i in range(width)
         ]
-        factors = [fn.load(registers.type, place) for place in places]
         offset = entry(fn, strip.depth_offsets, step.index)
-        step.carried = [fn.offset(right, element, strip.right_depth_step)]
-        for row, start in enumerate(starts):
-            left = fn.splat(fn.load(element, fn.offset(start, element, offset)), lanes)
-            step.carried += [
-                registers.multiply_add(fn, left, factor, totals[row * width + i])
-                for i, factor in enumerate(factors)
-            ]
+
+        # Each operand is loaded at its first use, and the longer side's are used up one by one.
+        @functools.cache
+        def left(row: int) -> Value:
+            return fn.splat(fn.load(element, fn.offset(starts[row], element, offset)), lanes)
+
+        factor = functools.cache(lambda i: fn.load(registers.type, places[i]))
+        pairs = list(itertools.product(range(len(starts)), range(width)))
+        for row, i in sorted(pairs, key=lambda pair: pair[width > len(starts)]):
+            at = row * width + i
+            totals[at] = registers.multiply_add(fn, left(row), factor(i), totals[at])
+        step.carried = [fn.offset(right, element, strip.right_depth_step), *totals]
     return step.carried[1:]

@@ -117,10 +117,9 @@ def driver_call(
         schedule, finish = schedule._replace(sums_row_step=row_step, sums_size=0), [0]
     else:
         element = method.result_element or registers.element
-        lanes = registers.lanes
-        if product.epilogue.emit and not extents.columns % (2 * lanes) and result.strides[-1] == 1:
-            lanes *= 2  # Two vectors at a time hide the latency of long arithmetic.
-        finish = epilogue_words(product.epilogue, placement, element, lanes)
+        last_width = extents.columns - (schedule.column_blocks - 1) * schedule.block_columns
+        widths = min(schedule.block_columns, extents.columns), last_width
+        finish = epilogue_words(product.epilogue, placement, element, registers.lanes, widths)
     lookahead: Sequence[int] = NO_LOOKAHEAD
     if method.looks_ahead:
         lookahead = lookahead_words(schedule, method.steps.right_depth, registers)

@@ -113,34 +113,37 @@ def plan_blocks(
     by_rows = by_rows and items > 1 and products == 1
 
     def cuts() -> Iterator[tuple[int, int]]:
-        """Block shapes that fit the buffers, and of which there are about `items` or more."""
+        """Counts of row blocks, and widths, that fit the buffers and give `items` units or more."""
         fewest = ceil_div(columns, panel if stressed else most_columns)
         for column_blocks in range(fewest, fewest + min(items, ceil_div(columns, panel))):
             width = _even_block(columns, column_blocks, grain)
             most_rows = 2 * TILE_ROWS if stressed else rows
             if span > block_depth:
-                most_rows = min(
-                    most_rows, _SUMS_BYTES // itemsize // width // TILE_ROWS * TILE_ROWS
-                )
+                # A block can be two tiles above the mean, with the rounding and the remainder.
+                most_rows = min(most_rows, _SUMS_BYTES // itemsize // width - 2 * TILE_ROWS)
             others = products * ceil_div(columns, width)
             row_blocks = max(ceil_div(rows, most_rows), ceil_div(items, others))
             counts = {row_blocks, _round_up(row_blocks, threads // math.gcd(threads, others))}
             for count in [_round_up(row_blocks, threads)] if by_rows else counts:
-                multiple = 1 if count == 1 else TILE_ROWS if rows > 16 * TILE_ROWS * count else 2
-                yield _even_block(rows, count, multiple), width
+                yield min(count, rows), width
 
-    def duration(block: tuple[int, int]) -> int:
-        units = products * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+    def duration(cut: tuple[int, int]) -> int:
+        units = products * cut[0] * ceil_div(columns, cut[1])
+        block = ceil_div(rows, cut[0]), cut[1]
         return ceil_div(units, min(items, threads)) * _block_work(*block, span, limits, registers)
 
-    block_rows, block_columns = min(cuts(), key=duration)
-    row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
+    row_blocks, block_columns = min(cuts(), key=duration)
+    row_grain = TILE_ROWS if rows > 16 * TILE_ROWS * row_blocks else 1
+    block_rows = ceil_div(rows // row_grain, row_blocks) * row_grain + rows % row_grain
+    column_blocks = ceil_div(columns, block_columns)
     units = products * row_blocks * column_blocks
     strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
     strip_rows = limits.strip_rows or TILE_ROWS * strip_tiles
+    if not limits.strip_rows and block_rows <= 3 * TILE_ROWS:
+        strip_rows = TILE_ROWS
     return Schedule(
         *extents,
-        block_rows=block_rows,
+        row_grain=row_grain,
         block_columns=block_columns,
         block_depth=block_depth,
         span=span,
@@ -161,7 +164,8 @@ def lookahead_words(
 ) -> tuple[int, ...]:
     """Share the fetching of one block of the right operand among the tiles of the one before."""
     itemsize = ELEMENT_BYTES[registers.element]
-    tiles = schedule.block_rows // TILE_ROWS * (schedule.block_columns // registers.panel)
+    tile_rows = schedule.rows // schedule.row_blocks // TILE_ROWS
+    tiles = tile_rows * (schedule.block_columns // registers.panel)
     # A row of the block need not start on a cache line.
     length = (schedule.block_columns - 1) * itemsize + LINE_BYTES
     lines = schedule.block_depth * ceil_div(length, LINE_BYTES)

@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value, constant, vector
+from twinstep.compiler.native.function import (
+    ELEMENT_BYTES,
+    Function,
+    Value,
+    as_value,
+    constant,
+    vector,
+)
 from twinstep.compiler.native.target import Target
 
 TILE_ROWS = 6
@@ -98,7 +105,7 @@ def call_pointer(fn: Function, callee: Value, arguments: Sequence[Value]) -> Non
     fn.do(f"call void {callee.ref}({', '.join(map(str, arguments))})")
 
 
-def entry(fn: Function, table: Value, index: Value) -> Value:
+def entry(fn: Function, table: Value, index: Value | int) -> Value:
     """One offset from a table."""
     return fn.load("i64", fn.offset(table, "i64", index))
 
@@ -123,6 +130,16 @@ def tile_rows(fn: Function, element: str, strip: Strip, first: Value) -> TileRow
     return TileRows([entry(fn, strip.row_offsets, row) for row in rows], sums)
 
 
+def tile_height(fn: Function, rows: Value) -> Value:
+    """How many of the remaining rows the next tile takes: an even share, as low tiles are slow."""
+    tiles = fn.binary("udiv", fn.add(rows, TILE_ROWS - 1), TILE_ROWS)
+    # The mean, rounded up, without a division.
+    height = as_value(1)
+    for lower in range(1, TILE_ROWS):
+        height = fn.select(fn.compare(">", rows, fn.mul(tiles, lower)), lower + 1, height)
+    return height
+
+
 def round_down(fn: Function, value: Value, power_of_two: int) -> Value:
     """The largest multiple of `power_of_two` that is at most `value`."""
     return fn.binary("and", value, -power_of_two)
@@ -135,17 +152,20 @@ def when_nonzero(fn: Function, flag: Value, carried: Sequence[Value] = ()) -> It
         yield values
 
 
-def store_sums(
-    fn: Function, strip: Strip, totals: Sequence[Value], places: Sequence[Value]
-) -> None:
-    """Write a block's totals. Adding them to the earlier ones only now makes a long sum blocked."""
+def store_sums(fn: Function, strip: Strip, totals: Sequence[Value], rows: Sequence[Value]) -> None:
+    """Write a block's totals, equally many from each of the addresses `rows` on.
+
+    Adding them to the earlier ones only now makes a long sum blocked.
+    """
+    width = len(totals) // len(rows)
+
+    def place(number: int) -> Value:
+        return fn.offset(rows[number // width], totals[number].type, number % width)
+
     with when_nonzero(fn, strip.accumulate, totals) as values:
-        values[:] = [
-            fn.add(total, fn.load(total.type, place))
-            for total, place in zip(totals, places, strict=True)
-        ]
-    for value, place in zip(values, places, strict=True):
-        fn.store(value, place)
+        values[:] = [fn.add(total, fn.load(total.type, place(i))) for i, total in enumerate(totals)]
+    for number, value in enumerate(values):
+        fn.store(value, place(number))
 
 
 def each_vector(

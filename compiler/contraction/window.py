@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -136,13 +136,13 @@ def lower_window_scatter(
 
 
 def _skip_padding(
-    emit: Emit | None, fn: Function, result: Value, reads: list[Value]
-) -> Sequence[Value]:
+    emit: Emit | None, fn: Function, result: Value, reads: Iterator[Value]
+) -> Iterable[Value]:
     """Where the largest value is -inf, the padding ties with it but must not win."""
     if result.element != "i32":
         result = fn.convert("trunc", result, "i32")
-    result = fn.intrinsic("smax", result, reads[0])
-    return emit(fn, result, reads[1:]) if emit else [result]
+    result = fn.intrinsic("smax", result, next(reads))
+    return emit(fn, result, reads) if emit else [result]
 
 
 def _is_depthwise(weight_shape: Sizes, groups: int) -> bool:

@@ -15,6 +15,7 @@ from twinstep.compiler.native.function import (
     constant_vector,
     vector,
 )
+from twinstep.compiler.native.parts import even_part
 from twinstep.compiler.native.target import Target
 
 _ZERO = as_value(0)
@@ -47,21 +48,23 @@ def emit_value(
 
 
 class _Tile:
-    """The work item being run: its block's number and length along each axis."""
+    """The work item being run: its block's number, start and length along each axis."""
 
     def __init__(self, f: Function, kernel: LoopKernel, item: Value, scratch: Value | None) -> None:
         self.f, self.kernel, self.scratch = f, kernel, scratch
         self.numbers: list[Value] = []
+        self.starts: list[Value] = []
         self.lengths: list[Value] = []
         self.slab_starts: dict[int, Value] = {}
         for axis in reversed(kernel.axes):
-            count, block, number = self.read(axis.blocks), self.read(axis.block), item
+            count, extent, number = self.read(axis.blocks), self.read(axis.extent), item
             if axis is not kernel.axes[0]:
                 item = f.binary("udiv", number, count)
                 number = f.sub(number, f.mul(item, count))
-            left = f.sub(self.read(axis.extent), f.mul(number, block))
+            start, length = even_part(f, number, count, extent, axis.grain)
             self.numbers.insert(0, number)
-            self.lengths.insert(0, f.select(f.compare("==", f.add(number, 1), count), left, block))
+            self.starts.insert(0, start)
+            self.lengths.insert(0, length)
 
     @contextmanager
     def slabs(self) -> Iterator[None]:
@@ -70,11 +73,11 @@ class _Tile:
             yield
             return
         f, (axis, word, least) = self.f, self.kernel.slabs
-        whole, length = self.lengths[axis], self.read(word)
+        start, whole, length = self.starts[axis], self.lengths[axis], self.read(word)
         with f.loop(0, f.sub(whole, least - 1), length) as slab:
             left = f.sub(whole, slab.index)
             self.lengths[axis] = f.select(f.compare("<", left, f.add(length, least)), left, length)
-            self.slab_starts[axis] = slab.index
+            self.starts[axis], self.slab_starts[axis] = f.add(start, slab.index), slab.index
             yield
 
     def read(self, size: Size | Fold, type_: str = "i64") -> Value:
@@ -94,10 +97,9 @@ class _Tile:
     def origin(self, layout: int) -> Value:
         """The offset of the first element of the tile, or of its slab."""
         offset, (steps, tile_steps, in_scratch) = _ZERO, self.kernel.layouts[layout]
-        for number, step in zip(self.numbers, tile_steps, strict=True):
-            offset = self.advance(offset, number, step)
-        for axis, start in () if in_scratch else self.slab_starts.items():
-            offset = self.advance(offset, start, steps[axis])
+        if not in_scratch:
+            for index, step in zip(self.starts + self.numbers, steps + tile_steps, strict=False):
+                offset = self.advance(offset, index, step)
         return offset
 
     def is_scratch(self, place: Place | None) -> bool:

@@ -20,11 +20,11 @@ Size = int | Word
 
 
 class Axis(NamedTuple):
-    """An axis cut into `blocks` of `block` steps. The last runs to the end, whatever is left."""
+    """An axis cut evenly into `blocks`, at multiples of `grain`. The last runs to the end."""
 
     extent: Word
-    block: Word
     blocks: Word
+    grain: int
 
 
 class Slabs(NamedTuple):
@@ -39,11 +39,11 @@ class Slabs(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """How far, in elements, one step along each axis moves: within a tile, and between tiles."""
+    """How far, in elements, one step along each axis moves, and how much further each block."""
 
     steps: tuple[Size, ...]
-    tile_steps: tuple[Size, ...]
-    in_scratch: bool = False
+    tile_steps: tuple[Size, ...] = ()
+    in_scratch: bool = False  # Then it starts afresh with each tile or slab.
 
 
 class Place(NamedTuple):

@@ -10,7 +10,7 @@ from twinstep.compiler.graph import Access, Kind, Node, Span
 from twinstep.compiler.launch import Argument, Launch, Pointer, describe
 from twinstep.compiler.loops import ir
 from twinstep.compiler.loops.emit import kernel_text
-from twinstep.compiler.loops.tiling import LONGEST_CHAIN, Pass, Tiling
+from twinstep.compiler.loops.tiling import LONGEST_CHAIN, Pass, Tiling, in_register_order
 from twinstep.compiler.native.loader import Kernel, load
 from twinstep.compiler.native.target import Target
 from twinstep.compiler.options import Options
@@ -71,8 +71,8 @@ class Lowering:
         self._scratch_bytes = 0
         self._body: list[ir.Statement] = []
         self._values: dict[Hashable, int] = {}
-        sizes = zip(tiling.shape, tiling.blocks, tiling.counts, strict=True)
-        axes = tuple(ir.Axis(*map(self._word, numbers)) for numbers in sizes)
+        sizes = zip(tiling.shape, tiling.counts, tiling.grains, strict=True)
+        axes = tuple(ir.Axis(self._word(n), self._word(count), grain) for n, count, grain in sizes)
         stages = tuple(map(self._stage, tiling.passes))
         scratch = next(size for size in _SCRATCH_SIZES if size >= self._scratch_bytes)
         slabs = None
@@ -84,14 +84,10 @@ class Lowering:
         self.arguments.append(argument)
         return ir.Word(len(self.arguments) - 1)
 
-    def _layout(
-        self, strides: Shape, tile_steps: Shape | None = None, scratch: bool = False
-    ) -> int:
+    def _layout(self, strides: Shape, tile_steps: Shape = (), scratch: bool = False) -> int:
         key = (strides, tile_steps, scratch)
         if key not in self._layout_numbers:
             self._layout_numbers[key] = len(self._layouts)
-            if tile_steps is None:
-                tile_steps = tuple(map(math.prod, zip(strides, self._tiling.blocks, strict=True)))
             within = tuple(step if step in (0, 1) else self._word(step) for step in strides)
             between = tuple(self._word(step) if step else 0 for step in tile_steps)
             self._layouts.append(ir.Layout(within, between, scratch))
@@ -108,7 +104,7 @@ class Lowering:
 
     def _stage(self, one: Pass) -> ir.Stage:
         self._body, self._values = [], {}
-        for node in one.nodes:
+        for node in in_register_order(one.nodes):
             self._compute(node, one)
         if self._in_place:  # After every load, since these overwrite what the loads read.
             for node in one.nodes:
@@ -187,7 +183,7 @@ class Lowering:
         end = self._scratch_bytes + math.prod(lengths) * node.dtype.itemsize
         if end > _SCRATCH_SIZES[-1]:
             return None
-        layout = self._layout(dense_strides(lengths, one.loops), (0,) * len(lengths), scratch=True)
+        layout = self._layout(dense_strides(lengths, one.loops), scratch=True)
         place = ir.Place(self._word(self._scratch_bytes), layout)
         self._scratch_bytes = end + -end % 64
         return place
@@ -207,7 +203,7 @@ class Lowering:
             node.op == "add"
             and node.dtype is float32
             and inner in axes
-            and tiling.blocks[inner] > LONGEST_CHAIN * one.lanes
+            and tiling.longest(inner) > LONGEST_CHAIN * one.lanes
         )
         spare = None
         if inner not in axes and tiling.shape[inner] % one.lanes and not self._in_place:
@@ -228,5 +224,5 @@ class Lowering:
         everyone = range(len(tiling.shape))
         dense = dense_strides([(tiling.counts if a in axes else tiling.shape)[a] for a in everyone])
         steps = tuple(0 if a in axes else dense[a] for a in everyone)
-        tile_steps = tuple(dense[a] * (1 if a in axes else tiling.blocks[a]) for a in everyone)
+        tile_steps = tuple(dense[a] if a in axes else 0 for a in everyone)
         return ir.Place(self._word(Pointer(partial)), self._layout(steps, tile_steps))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from twinstep.compiler.fusion import Group, accesses
 from twinstep.compiler.graph import Access, Kind, Node, Span
-from twinstep.compiler.launch import MOST_CHUNKS
+from twinstep.compiler.native.parts import MOST_CHUNKS, chunk_size
 from twinstep.compiler.options import Options
 from twinstep.compiler.strides import Shape, nest_shape, strides_for
 
@@ -16,13 +16,15 @@ _COSTS = {
     "divide": 4, "sqrt": 6, "exp": 16, "expm1": 20, "log": 24, "log1p": 28, "tanh": 24, "erf": 28,
     "sin": 32, "cos": 32, "atan2": 60, "pow": 100, "floor_divide": 60, "remainder": 60,
 }  # fmt: skip
-_HEAVY = 16  # From this cost on, full vectors are worth gathering lane by lane.
+HEAVY = 16  # From this cost on, full vectors are worth gathering lane by lane.
 _NARROWEST = 4
 _WORTH_MORE_CODE = 1 << 19
 LONGEST_CHAIN = 256  # The most float additions that one accumulator takes in a row.
 _FOLDED_ROWS = 32  # Rows per partial result, at least, so that partial results stay small.
 _FOLDED_TILES = 64  # Beyond this many tiles, each takes more rows instead.
 _SLAB_BYTES = 128 << 10  # What the values that wait for a later pass should fit in.
+_EVEN_BLOCKS = 8
+_CHUNK_WORK = 4  # In units of the least work that threads share.
 _PAGE_BYTES = 4096
 _CACHE_WAYS = 4  # Half of the first-level cache's.
 
@@ -49,8 +51,34 @@ def cost(node: Node) -> int:
     return _COSTS.get(node.op, 1) * (2 if node.dtype.itemsize == 8 else 1)
 
 
+def in_register_order(nodes: list[Node]) -> list[Node]:
+    """The nodes of one loop, each just before its first use, so that few values wait in registers.
+
+    Of a node's operands, the one at the end of the longest chain comes first.
+    """
+    depths: dict[Node, int] = {}
+    sources: dict[Node, list[Node]] = {}
+    for node in nodes:
+        inside = [access.node for access in node.operands if access.node in depths]
+        sources[node] = sorted(inside, key=depths.__getitem__, reverse=True)
+        depths[node] = 1 + depths[sources[node][0]] if inside else 0
+    used = {source for each in sources.values() for source in each}
+    ordered: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in ordered:
+            for source in sources[node]:
+                visit(source)
+            ordered[node] = None
+
+    for node in nodes:
+        if node not in used:
+            visit(node)
+    return list(ordered)
+
+
 class Tiling:
-    """The loop nest of a group, cut into `counts` blocks of `blocks` steps along each axis.
+    """The loop nest of a group, cut into `counts` blocks along each axis, at whole `grains`.
 
     The `crossing` nodes are computed in one of the `passes` and read in a later one.
     """
@@ -86,11 +114,13 @@ class Tiling:
             goal = min(goal, group.trips // 8)
         elif len(self.passes) == 1:
             goal = max(goal, options.thread_work)
-        self.blocks, self.counts = self._cut(goal)
+        self.grains = tuple(map(self._lanes, range(len(self.shape))))
+        self.counts = self._cut(goal, threaded)
+        self.slab: Slab | None = None
         self.slab = self._cut_slabs(options)
         self.items = math.prod(self.counts)
-        chunks = min(self.items, MOST_CHUNKS, 4 * work // options.thread_work)
-        self.chunk = -(-self.items // chunks) if threaded else 0
+        wanted = MOST_CHUNKS if options.stressed else work // (_CHUNK_WORK * options.thread_work)
+        self.chunk = chunk_size(self.items, wanted) if threaded else 0
 
     def axes_of(self, span: Span) -> Shape:
         """The axes of the nest that make up `span`."""
@@ -112,8 +142,8 @@ class Tiling:
         """The most steps that a pass takes along `axis`."""
         if self.slab and self.slab.axis == axis:
             return self.slab.length + self.slab.least - 1
-        last = self.shape[axis] - (self.counts[axis] - 1) * self.blocks[axis]
-        return max(self.blocks[axis], last)
+        units, rest = divmod(self.shape[axis], self.grains[axis])
+        return -(-units // self.counts[axis]) * self.grains[axis] + rest
 
     def _vectorise(self, one: Pass, vector_bytes: int) -> None:
         shape, per_row = self.shape, one.nodes[0].trips != self._group.trips
@@ -125,7 +155,7 @@ class Tiling:
         widest = max(floats or [node.dtype.itemsize for node in one.nodes])
         lanes = vector_bytes // max(widest, 4)
         total = sum(map(cost, one.nodes))
-        enough = min(lanes, 2 * _NARROWEST if total >= _HEAVY else _NARROWEST)
+        enough = min(lanes, 2 * _NARROWEST if total >= HEAVY else _NARROWEST)
         inner = loops[-1]
         if shape[inner] < enough and not self._ordered:
             # Narrow rows: put several rows side by side in the lanes.
@@ -137,7 +167,7 @@ class Tiling:
             # Two or four vectors at a time hide the latency of folds and polynomials.
             lanes *= 2 if extent >= 8 * lanes or (inner and extent % (2 * lanes) == 0) else 1
             is_bare_fold = len(one.nodes) == 1 and one.nodes[0].kind is Kind.REDUCE
-            is_long = total >= _HEAVY and self._group.trips >= _WORTH_MORE_CODE
+            is_long = total >= HEAVY and self._group.trips >= _WORTH_MORE_CODE
             if (is_bare_fold or is_long) and extent >= 16 * lanes:
                 lanes *= 2
         one.loops = (*(axis for axis in loops if axis != inner), inner)
@@ -161,10 +191,10 @@ class Tiling:
             return None
         *outer, axis = across
         step_bytes = sum(node.nbytes for node in self.crossing) * self._group.width
-        step_bytes *= math.prod(self.blocks[other] for other in outer)
+        step_bytes *= math.prod(map(self.longest, outer))
         fitting = 1 if options.stressed else _SLAB_BYTES * self._group.trips // step_bytes
-        least = self._lanes(axis)
-        return Slab(axis, max(1, min(fitting, self.blocks[axis]) // least) * least, least)
+        least = self.grains[axis]
+        return Slab(axis, max(1, min(fitting, self.longest(axis)) // least) * least, least)
 
     def _limits(self) -> list[int]:
         """The longest blocks for which the cache holds each line of a transposed operand."""
@@ -182,11 +212,11 @@ class Tiling:
                         limits[inner] = min(limits[inner], max(lines, one.lanes))
         return limits
 
-    def _cut(self, goal: int) -> tuple[Shape, Shape]:
-        """Blocks that make tiles of about `goal` steps, and how many there are along each axis."""
+    def _cut(self, goal: int, threaded: bool) -> Shape:
+        """How many blocks along each axis make tiles of about `goal` steps."""
         shape, axes = self.shape, range(len(self.shape))
         whole = self.row_axes + (self._across if self._ordered else ())
-        lanes = list(map(self._lanes, axes))
+        lanes = self.grains
         blocks = [shape[axis] if axis in whole else lanes[axis] for axis in axes]
         if self._ordered:
             blocks[-1] = max(blocks[-1], min(shape[-1], 64))  # Threads keep to their own lines.
@@ -207,12 +237,12 @@ class Tiling:
         for axis in reversed(axes):
             block = grow(axis, tuple(axes), goal)
             blocks[axis] = min(block, grow(axis, folded, chain)) if axis in folded else block
-        for axis in axes:
-            count = -(-shape[axis] // blocks[axis])
-            blocks[axis] = -(-shape[axis] // (count * lanes[axis])) * lanes[axis]
-        # The last block takes in a remainder that would not fill a vector.
-        counts = tuple((shape[axis] - lanes[axis]) // blocks[axis] + 1 for axis in axes)
-        return tuple(blocks), counts
+        counts = [-(-shape[axis] // blocks[axis]) for axis in axes]
+        if threaded and (outer := [axis for axis in axes if counts[axis] > 1]):
+            # Threads can then take equal parts, which are the same rows from kernel to kernel.
+            count = counts[outer[0]]
+            counts[outer[0]] += -count % min(_EVEN_BLOCKS, 1 << (count - 1).bit_length())
+        return tuple(min(counts[axis], shape[axis] // lanes[axis]) for axis in axes)
 
 
 def _split_passes(group: Group) -> list[Pass]:

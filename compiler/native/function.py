@@ -105,6 +105,7 @@ class Loop:
 
     index: Value
     carried: list[Value]
+    step: Operand  # The body may choose another.
 
 
 class Function:
@@ -329,9 +330,9 @@ class Function:
         current = [Value(value.type, self.fresh()) for value in initial]
         place = len(self._lines)
         self._lines.append("")  # The phis go here, once the body has named the next values.
-        loop = Loop(current[0], current[1:])
+        loop = Loop(current[0], current[1:], step)
         yield loop
-        following = [self.binary("add nsw", loop.index, step), *loop.carried]
+        following = [self.binary("add nsw", loop.index, loop.step), *loop.carried]
         self._lines[place] = "\n".join(
             f"{now.ref} = phi {now.type} [{first.ref}, %{before}], [{then.ref}, %{self.block}]"
             for now, first, then in zip(current, initial, following, strict=True)

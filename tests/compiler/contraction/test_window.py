@@ -131,4 +131,4 @@ def test_channels_first_input_and_result(contraction, scrambled, target, groups)
 
 
 def add(fn, result, reads):
-    return [fn.add(result, reads[0])]
+    return [fn.add(result, next(reads))]
