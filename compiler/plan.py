@@ -25,6 +25,7 @@ from twinstep.framework.dtypes import Array
 from twinstep.framework.errors import op_error
 from twinstep.framework.interpreter import interpret, run_instruction
 from twinstep.framework.ir import Instruction, Program
+from twinstep.framework.signature import Signature
 
 
 class _Window(NamedTuple):
@@ -50,11 +51,16 @@ class _HostStep(NamedTuple):
     instruction: Instruction
     inputs: list[_Window]
     outputs: list[_Window]
+    signature: Signature | None  # Only if it is one of twinstep's own pure ops.
 
     def run(self, arrays: Sequence[Array]) -> int:
-        """Run it, on copies, since an op may keep what it is given."""
-        operands = [window.within(arrays).copy() for window in self.inputs]
-        results = run_instruction(self.instruction, operands)
+        """Run it. Other ops are held to their types, and get copies, which they may keep."""
+        operands = [window.within(arrays) for window in self.inputs]
+        if self.signature is None:
+            results = run_instruction(self.instruction, [array.copy() for array in operands])
+        else:
+            with using(line=self.instruction.line, autocast=None):
+                results = self.signature.run(operands)
         for window, result in zip(self.outputs, results, strict=True):
             window.within(arrays)[...] = result
         return 0
@@ -236,7 +242,10 @@ class Plan(Runnable):
         call: Instruction = node.detail
         results = zip(node.after, call.outputs, strict=True)
         outputs = [self._window(View.dense(out, shape_of(var.type))) for out, var in results]
-        return _HostStep(call, list(map(self._window, node.views)), outputs)
+        op, signature = call.op, None
+        if op.builtin and not (op.dynamic or op.effectful):
+            signature = op.signature([var.type for var in call.inputs], call.attrs)
+        return _HostStep(call, list(map(self._window, node.views)), outputs, signature)
 
     @property
     def is_native(self) -> bool:

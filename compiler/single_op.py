@@ -55,10 +55,10 @@ def compiled_kernel(signature: Signature) -> Callable[..., Any] | None:
 def _size_factor(signature: Signature) -> float:
     """The more NumPy calls a reference kernel makes, the sooner a compiled one pays."""
     op = signature.op
+    if op.name == "cast" and any(t.dtype.is_half for t in (*signature.inputs, *signature.outputs)):
+        return 1  # NumPy converts these one at a time.
     if op.name in _ONE_PASS:
         return 64 if _streams(signature) else 16
-    if op.name == "matmul" and any(operand.ndim == 1 for operand in signature.inputs):
-        return 8  # One call of BLAS is quicker at these sizes.
     if op.name in _FEW_PASSES or (op.primitive and not op.name.startswith(("conv", "window"))):
         return 1
     return 1 / 128 if len(signature.inputs) > 4 else 1 / 4  # Optimizer updates have many inputs.

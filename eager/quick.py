@@ -1,87 +1,34 @@
-"""A short cut for calls that have been made before, where Python's overhead is all the cost."""
+"""The eager Mode that users get: it takes a short cut once it has made enough calls to repay it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, final
 
-import numpy as np
-
-from twinstep.compiler.options import open_changes
 from twinstep.eager.engine import EagerMode
-from twinstep.framework.context import context
-from twinstep.framework.mode import record, wrap_all
 from twinstep.framework.registry import Op
-from twinstep.framework.signature import quiet
-from twinstep.framework.tape import Node
 from twinstep.framework.tensor import Tensor
 
-_ndarray = np.ndarray
-_new = object.__new__
-_quiet_copy = quiet.copy
+_CALLS_WITHOUT_LLVM = 1000
 
 
 @final
 class QuickEagerMode(EagerMode):
-    """Eager mode with the general steps unrolled for pure calls that have run before."""
+    """Eager mode whose `apply` is replaced by native code, with the same results."""
+
+    _calls = 0
 
     def apply(
         self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
     ) -> Any:
-        """Call `op`. Anything unusual, an error too, is left to the general path."""
-        try:
-            key: tuple[Any, ...]
-            needs: tuple[bool, ...]
-            parents: Sequence[Node | None]
-            count = len(tensors)
-            if count == 2 and (x := tensors[0])._view is (y := tensors[1])._view is None:
-                key, values = (x._type, y._type), [x._data, y._data]
-                parents, needs = (x._node, y._node), (x._node is not None, y._node is not None)
-            elif count == 1:
-                if (x := tensors[0])._view is not None:
-                    x._view.refresh(x)
-                key, values = (x._type,), [x._data]
-                parents, needs = (x._node,), (x._node is not None,)
-            else:
-                types, values, nodes, tracked = [], [], [], []
-                for x in tensors:
-                    if x._view is not None:
-                        x._view.refresh(x)
-                    types.append(x._type)
-                    values.append(x._data)
-                    nodes.append(x._node)
-                    tracked.append(x._node is not None)
-                key, parents, needs = tuple(types), nodes, tuple(tracked)
-            signature = op.signatures[(*key, *attrs.items()) if attrs else key]
-            kernel = signature.quick_kernel
-            if kernel is not None and not (overwrite or open_changes or context.autocast):
-                records = True in needs and signature.differentiable and context.recording
-                if records:
-                    unread, reads_output = signature.saves[needs]
-                plan = signature.quick_plan
-                if plan is not None and type(result := plan(values)) is list:
-                    if signature.single:
-                        result = result[0]
-                # Python calls a method without packing a tuple only if no argument is starred.
-                elif count == 2:
-                    result = _quiet_copy().run(kernel, values[0], values[1])
-                elif count == 1:
-                    result = _quiet_copy().run(kernel, values[0])
-                else:
-                    result = _quiet_copy().run(kernel, *values)
-                if not signature.single:
-                    results = list(map(np.asarray, result))
-                    hub = record(signature, parents, values, results) if records else None
-                    return wrap_all(results, signature.outputs, hub)
-                out = _new(Tensor)
-                out._data = result = result if type(result) is _ndarray else np.asarray(result)
-                out._type = signature.outputs[0]
-                out._node = out._view = None
-                if records:
-                    for position in unread:
-                        values[position] = None
-                    out._node = Node(signature, parents, values, (result,) if reads_output else ())
-                return out
-        except Exception:
-            pass
+        """Call `op` in the general way."""
+        self._calls += 1
+        if self._calls > _CALLS_WITHOUT_LLVM:
+            self.take_short_cut()
         return super().apply(op, tensors, attrs, overwrite)
+
+    def take_short_cut(self) -> None:
+        """From now on, have native code make the calls that have been made before."""
+        from twinstep.eager.short_cut import short_cut  # This loads LLVM.
+
+        vars(self)["apply"] = short_cut(super().apply)

@@ -33,8 +33,9 @@ def _equality(function: Binary) -> Binary:
 
 def _matmul(x: TensorLike, y: TensorLike) -> Tensor:
     x, y = as_tensor(x), as_tensor(y)
-    if x.dtype.kind == y.dtype.kind == "f":  # as in Paddle, although `matmul` itself refuses
-        y = astype(y, x.dtype)
+    first, second = x._type.dtype, y._type.dtype
+    if first is not second and first.kind == second.kind == "f":
+        y = astype(y, first)  # as in Paddle, although `matmul` itself refuses
     return matmul(x, y, transpose_x=False, transpose_y=False)
 
 
@@ -48,7 +49,7 @@ def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 def _astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Return the tensor in `dtype`; a view if it has that dtype already."""
     dtype = as_dtype(dtype)
-    return view_of(x) if dtype is x.dtype else ew.cast(x, dtype=dtype)
+    return view_of(x) if dtype is x._type.dtype else ew.cast(x, dtype=dtype)
 
 
 _REFLECTED = {

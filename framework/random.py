@@ -25,6 +25,7 @@ def _start(seed: int) -> Array:
 
 state = wrap(_start(int.from_bytes(os.urandom(8))), type_of(_start(0)))
 state.name = "random_state"
+_ONE_DRAW = np.array([0, 1], np.int64)
 _drawing = threading.RLock()
 
 
@@ -46,7 +47,7 @@ def next_key() -> Tensor:
     """Return the key of one draw, and count the draw."""
     with _drawing:
         key = snapshot(state)
-        assign(state, key + context.mode.constant(np.array([0, 1], np.int64)))
+        assign(state, key + context.mode.constant(_ONE_DRAW))
     return placed(key)
 
 

@@ -30,6 +30,17 @@ quiet.run(np.seterr, all="ignore")
 class Signature:
     """An op with its input types, attributes and output types."""
 
+    # Those that eager mode's native code reads.
+    __slots__ = (
+        "__dict__",
+        "differentiable",
+        "outputs",
+        "quick_kernel",
+        "quick_plan",
+        "saves",
+        "single",
+    )
+
     def __init__(self, op: Op[Any], inputs: tuple[TensorType, ...], attrs: dict[str, Any]) -> None:
         self.op, self.inputs, self.attrs = op, inputs, attrs
         try:

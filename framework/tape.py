@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from twinstep.framework.signature import Signature
     from twinstep.framework.tensor import Tensor
 
-_orders = itertools.count()
+orders = itertools.count()
 
 
 class Node:
@@ -44,7 +44,7 @@ class Node:
         self.parents = parents
         self.inputs: Sequence[Any] | None = inputs
         self.outputs = outputs
-        self.order = next(_orders)
+        self.order = next(orders)
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
         self.sink: weakref.ref[Tensor] | None = None
 

@@ -164,11 +164,11 @@ def root_of(tensor: Tensor) -> Tensor:
 def assign(target: Tensor, value: Tensor, op: str = "assign") -> Tensor:
     """Make `target`, and all that shares its memory, hold `value`; return `target`."""
     declared = target._type
-    if value._type is declared and not context.recording:  # the short way, for optimizers
-        mode = context.mode
+    if value._type is declared and not (declared.dtype.differentiable and context.recording):
+        mode = context.mode  # the short way, for optimizers and counters
         data = mode.own(value)._data  # first, since in a trace it may make the target a view
         own = mode.own(target)
-        if own._view is None:
+        if own._view is None and (own._node is None or not context.recording):
             if mode is not Context.mode:  # eager would only find out if it may reuse the buffer
                 mode.begin_write(own)
             own._data = data

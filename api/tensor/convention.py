@@ -95,6 +95,7 @@ def conventional(function: F) -> F:
     tensors = {name for name in names if annotations.get(name) in ("Tensor", "Tensor | None")}
     positions = [at for at, name in enumerate(names[: code.co_argcount]) if name in tensors]
     plain_count = min(names.index("out"), code.co_argcount) if "out" in names else sys.maxsize
+    plain_names = frozenset(names) - {*tensors, *_PLACEMENT, "out"}
 
     def converted(name: str, value: Any) -> Tensor | None:
         if value is None and annotations[name] == "Tensor":
@@ -116,12 +117,12 @@ def conventional(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) > plain_count:
+        if len(args) > plain_count or (kwargs and not plain_names.issuperset(kwargs)):
             return in_general(list(args), kwargs)
         for at in positions:
             if at < len(args) and not isinstance(args[at], Tensor):
                 return in_general(list(args), kwargs)
-        return function(*args)
+        return function(*args, **kwargs) if kwargs else function(*args)
 
     return cast(F, call)
 

@@ -30,9 +30,11 @@ def _parts(x: Any, op: str) -> list[Tensor]:
 def concat(x: Sequence[Tensor], axis: Int = 0, name: Name = None, *, out: Out = None) -> Tensor:
     """Join tensors of one dtype along an axis that they have."""
     parts = _parts(x, "concat")
-    # An empty vector, the usual start of a growing tensor, goes with any shape.
-    if len({part._type.ndim for part in parts}) > 1 and any(part.ndim > 1 for part in parts):
-        parts = [part for part in parts if part.ndim != 1 or part.shape != [0]]
+    for part in parts:
+        # An empty vector, the usual start of a growing tensor, goes with any shape.
+        if part._type.shape == (0,) and any(other.ndim > 1 for other in parts):
+            parts = [other for other in parts if other._type.shape != (0,)]
+            break
     return ops.concat(*parts, axis=as_axis(axis, parts[0], "concat"))
 
 

@@ -111,7 +111,10 @@ def loaded() -> Kernel:
 
 @functools.cache
 def _driver() -> Callable[[int, int, int, int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(loaded().address)
+    kernel = loaded()
+    drive = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(kernel.address)
+    vars(drive)["kernel"] = kernel  # Threads that race here load one each, and only one is cached.
+    return drive
 
 
 def driver_text(target: Target) -> str:

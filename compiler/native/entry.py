@@ -61,8 +61,6 @@ class _Shared(NamedTuple):
 
     array_type: Any
     tensor_type: Any
-    list_type: Any
-    none: Any
     observers: Any
     spare_arenas: Any
     take_arena: Any
@@ -84,6 +82,7 @@ def entry(
     profiler is open. An operand is an array, whose dtype the caller vouches for, or a tensor that
     is no view. Either must have its shape and layout; a written tensor's array must be its alone.
     """
+    shared = _shared()
     header = _Header(
         len(operands),
         len(results),
@@ -91,7 +90,7 @@ def entry(
         table.address if table else 0,
         table is not None and table.is_threaded,
         id(finish),
-        _shared()[0],
+        shared[0],
     )
     words = list(header)
     for type_, strides, is_written in operands:
@@ -99,7 +98,7 @@ def entry(
         words += _record(id(type_), flags | objects.WRITEABLE * is_written, type_, strides)
     for type_, strides, _ in results:
         words += _record(id(type_.dtype.numpy), 0, type_, strides)
-    function = _native().bind(words, (operands, results, arena_bytes, table, finish))
+    function = _native().bind(words, (operands, results, arena_bytes, table, finish, shared))
     if arena_bytes > _SMALL_ARENA:
         weakref.finalize(function, _spare_arenas.clear)
     return function
@@ -133,90 +132,55 @@ def _shared() -> tuple[int, object]:
     opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     numpy_functions = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    held = (
-        np.ndarray,
-        Tensor,
-        list,
-        None,
-        driver.observers,
-        _spare_arenas,
-        _take_arena,
-        pool_address,
-    )
-    words = np.array([*map(id, held), numpy_functions[_NEW_FROM_DESCR], driver.loaded().address])
-    return words.ctypes.data, (words, held)
+    held = np.ndarray, Tensor, driver.observers, _spare_arenas, _take_arena, pool_address
+    drive = driver.loaded()
+    words = np.array([*map(id, held), numpy_functions[_NEW_FROM_DESCR], drive.address])
+    return words.ctypes.data, (words, held, drive)
 
 
 @functools.cache
-def _native() -> NativeMethod:
-    return _Emitter().f
+def _native() -> objects.Builtin:
+    return _Emitter().f.load_as_builtin()
 
 
 class _Emitter:
     """Writes the native function. The tuple `_arrays` keeps a run's arrays alive during it."""
 
     def __init__(self) -> None:
-        self.f = f = NativeMethod(takes_argument=True)
+        self.f = f = NativeMethod()
         self._header = header = _Header(*f.words(f.table, len(_Header._fields)))
-        self._shared = _Shared(*f.words(header.shared, len(_Shared._fields)))
-        given, items = f.argument_address, f.add(f.argument_address, objects.TUPLE_ITEMS)
-        is_list = f.compare("==", field(f, given, objects.TYPE), self._shared.list_type)
-        with f.when(is_list, [items]) as chosen:
-            chosen[0] = field(f, given, objects.LIST_ITEMS)
+        self._shared = shared = _Shared(*f.words(header.shared, len(_Shared._fields)))
+        given = f.item(f.arguments, 0)
         with f.when(f.compare("!=", field(f, given, objects.LENGTH), header.operands)):
             f.give_integer(-1)
-
         has_arena = f.compare("!=", header.arena_bytes, 0)
         count = f.add(header.operands, header.results)
-        self._owned: list[Value] = []
-        self._arrays = self._own(
-            f.call("i64", "PyTuple_New", f.add(count, f.convert("zext", has_arena, "i64")))
+        self._arrays = f.own(
+            f.api("PyTuple_New", f.add(count, f.convert("zext", has_arena, "i64")))
         )
-        records = f.add(f.table, 8 * len(header))
-        with f.loop(0, header.operands, carried=[records]) as operands:
-            record = _Record(f, operands.carried[0])
-            operand = field(f, chosen[0], f.mul(operands.index, 8))
-            self._hold(operands.index, self._fit_array(operand, record, operands.index))
-            operands.carried = [record.end]
-        results = self._new_results(operands.carried[0])
-        with f.when(has_arena, [as_value(0)]) as arena:
-            taken = f.call(
-                "i64", "PyObject_CallOneArg", self._shared.take_arena, header.arena_bytes
+        operands = f.items(given)
+        with f.loop(0, header.operands, carried=[f.add(f.table, 8 * len(header))]) as loop:
+            record = _Record(f, loop.carried[0])
+            self._hold(
+                loop.index, self._fit_array(f.item(operands, loop.index), record, loop.index)
             )
-            arena[0] = self._checked(taken)
-            self._hold(count, taken)
-            f.call("void", "Py_DecRef", taken)
+            loop.carried = [record.end]
+        results = self._new_results(loop.carried[0])
+        with f.when(has_arena, [as_value(0)]) as arena:
+            arena[0] = f.own(f.call_object(shared.take_arena, header.arena_bytes))
+            self._hold(count, arena[0])
         answer = self._run(results)
         with f.when(has_arena):
-            f.call("i32", "PyList_Append", self._shared.spare_arenas, arena[0])
-        self._release()
-        f.give(answer)
-
-    def _release(self) -> None:
-        for reference in self._owned:
-            self.f.call("void", "Py_DecRef", reference)
-
-    def _checked(self, reference: Value) -> Value:
-        """Leave with the exception that is set, if a call of the C API gave no object."""
-        with self.f.when(self.f.compare("==", reference, 0)):
-            self._release()
-            self.f.give(reference)
-        return reference
-
-    def _own(self, reference: Value) -> Value:
-        self._owned.append(self._checked(reference))
-        return reference
+            f.api("PyList_Append", shared.spare_arenas, arena[0], returns="i32")
+        f.give(f.shared(answer))
 
     def _hold(self, position: Value, array: Value) -> None:
-        self.f.call("void", "Py_IncRef", array)
-        self.f.set_item(self.f.add(self._arrays, objects.TUPLE_ITEMS), position, array)
+        f = self.f
+        f.put(f.add(self._arrays, objects.TUPLE_ITEMS), f.mul(position, 8), f.shared(array))
 
     def _fit_array(self, operand: Value, record: _Record, position: Value) -> Value:
         """The operand's array. The function returns `position` unless that fits the record."""
         f, array_type = self.f, self._shared.array_type
-        data, declared, view = (
-            objects.slot_offset(vars(Tensor)[name]) for name in ("_data", "_type", "_view")
-        )
         unfit, fit = f.fresh("unfit"), f.fresh("fit")
 
         def require(left: Value, right: Operand) -> None:
@@ -227,13 +191,13 @@ class _Emitter:
             flags = f.convert("zext", field(f, array, objects.ARRAY_FLAGS, "i32"), "i64")
             require(f.binary("and", flags, wanted), wanted)
 
-        is_tensor = f.compare("!=", field(f, operand, objects.TYPE), array_type)
+        kind = field(f, operand, objects.TYPE)
+        is_tensor = f.compare("!=", kind, array_type)
         with f.when(is_tensor, [operand]) as found:
-            kinds = field(f, operand, objects.TYPE), self._shared.tensor_type
-            require(f.call("i32", "PyType_IsSubtype", *kinds), 1)
-            require(field(f, operand, declared), record.kind)
-            require(field(f, operand, view), self._shared.none)
-            found[0] = field(f, operand, data)
+            require(f.api("PyType_IsSubtype", kind, self._shared.tensor_type, returns="i32"), 1)
+            require(f.slot(operand, Tensor, "_type"), record.kind)
+            require(f.slot(operand, Tensor, "_view"), f.symbol(objects.NONE))
+            found[0] = f.slot(operand, Tensor, "_data")
         array = found[0]
         require_flags(array, record.flags)
         is_written = f.compare("!=", f.binary("and", record.flags, objects.WRITEABLE), 0)
@@ -244,19 +208,17 @@ class _Emitter:
             require_flags(owner, objects.OWNS_DATA)
             require(field(f, owner, type="i32"), 1)
         with f.when(f.binary("xor", is_tensor, 1)):
-            require(
-                f.convert("zext", field(f, array, objects.ARRAY_RANK, "i32"), "i64"), record.rank
-            )
-            with f.loop(0, f.mul(record.rank, 8), 8) as axis:
-                size = field(f, field(f, array, objects.ARRAY_SHAPE), axis.index)
-                require(size, field(f, record.shape, axis.index))
-        with f.loop(0, f.mul(record.stride_count, 8), 8) as axis:
-            stride = field(f, field(f, array, objects.ARRAY_STRIDES), axis.index)
-            with f.when(f.compare(">", field(f, record.shape, axis.index), 1)):
-                require(stride, field(f, record.strides, axis.index))
+            rank = field(f, array, objects.ARRAY_RANK, "i32")
+            require(f.convert("zext", rank, "i64"), record.rank)
+            with f.loop(0, record.rank) as axis:
+                size = f.item(field(f, array, objects.ARRAY_SHAPE), axis.index)
+                require(size, f.item(record.shape, axis.index))
+        with f.loop(0, record.stride_count) as axis:
+            stride = f.item(field(f, array, objects.ARRAY_STRIDES), axis.index)
+            with f.when(f.compare(">", f.item(record.shape, axis.index), 1)):
+                require(stride, f.item(record.strides, axis.index))
         f.jump(fit)
         f.start(unfit)
-        self._release()
         f.give_integer(position)
         f.jump(fit)
         f.start(fit)
@@ -264,42 +226,33 @@ class _Emitter:
 
     def _new_results(self, records: Value) -> Value:
         f, header, shared = self.f, self._header, self._shared
-        results = self._own(f.call("i64", "PyList_New", header.results))
+        results = f.own(f.api("PyList_New", header.results))
         with f.loop(0, header.results, carried=[records]) as loop:
             record = _Record(f, loop.carried[0])
-            f.call("void", "Py_IncRef", record.kind)  # NumPy takes the reference over.
             rank = f.convert("trunc", record.rank, "i32")
             strides = f.select(f.compare("==", record.stride_count, 0), 0, record.strides)
-            layout = record.kind, rank, record.shape, strides
-            array = f.call_at(
-                shared.new_array, shared.array_type, *layout, 0, constant("i32", 0), 0
-            )
-            f.set_item(field(f, results, objects.LIST_ITEMS), loop.index, self._checked(array))
+            # NumPy takes over a reference to the dtype.
+            layout = shared.array_type, f.shared(record.kind), rank, record.shape, strides
+            array = f.call_at(shared.new_array, *layout, 0, constant("i32", 0), 0)
+            with f.when(f.compare("==", array, 0)):
+                f.give(array)
+            f.put(field(f, results, objects.LIST_ITEMS), f.mul(loop.index, 8), array)
             self._hold(f.add(header.operands, loop.index), array)
             loop.carried = [record.end]
         return results
 
     def _run(self, results: Value) -> Value:
-        """A new reference to what the call returns, or 0 with an exception set."""
+        """What the call returns."""
         f, header, shared = self.f, self._header, self._shared
         is_watched = f.compare("!=", field(f, shared.observers, objects.LENGTH), 0)
         in_python = f.binary("or", is_watched, f.compare("==", header.calls, 0))
         with f.when(f.binary("xor", in_python, 1), [as_value(0)]) as status:
             with f.when(f.compare("!=", header.is_threaded, 0), [as_value(0)]) as pool:
-                number = self._checked(f.call("i64", "PyObject_CallNoArgs", shared.pool_address))
-                pool[0] = f.call("i64", "PyLong_AsSsize_t", number)
-                f.call("void", "Py_DecRef", number)
-            thread = f.call("i64", "PyEval_SaveThread")
+                pool[0] = f.api("PyLong_AsSsize_t", f.own(f.call_object(shared.pool_address)))
+            thread = f.api("PyEval_SaveThread")
             status[0] = f.call_at(shared.drive, header.calls, self._arrays, pool[0], 0)
-            f.call("void", "PyEval_RestoreThread", thread)
+            f.api("PyEval_RestoreThread", thread, returns="void")
         with f.when(f.binary("or", in_python, f.compare("!=", status[0], 0)), [results]) as answer:
-            number = self._checked(f.call("i64", "PyLong_FromSsize_t", status[0]))
-            pair = f.alloca("i64", 2)
-            for at, argument in enumerate((self._arrays, number)):
-                f.store(argument, f.offset(pair, "i64", at))
-            arguments = header.finish, pair, as_value(2), as_value(0)
-            answer[0] = f.call("i64", "PyObject_Vectorcall", *arguments)
-            f.call("void", "Py_DecRef", number)
-        with f.when(f.compare("==", answer[0], results)):
-            f.call("void", "Py_IncRef", results)
+            failed = f.own(f.api("PyLong_FromSsize_t", status[0]))
+            answer[0] = f.own(f.call_object(header.finish, self._arrays, failed))
         return answer[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from types import MemberDescriptorType
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from twinstep.compiler.native.function import Function, Operand, Value, as_value
-from twinstep.compiler.native.loader import load
+from twinstep.compiler.native.loader import Kernel, load
 
 HEADER = object.__basicsize__
 TYPE = HEADER - 8
@@ -20,6 +19,7 @@ TUPLE_ITEMS = tuple.__basicsize__
 LIST_ITEMS = DICT_VERSION = HEADER + 8
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE = range(HEADER, HEADER + 40, 8)
 ARRAY_FLAGS = HEADER + 48
+NONE, FALSE, TRUE = "_Py_NoneStruct", "_Py_FalseStruct", "_Py_TrueStruct"  # as symbols
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
 
@@ -60,54 +60,123 @@ class _Definition(ctypes.Structure):
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
-_NO_ARGUMENTS, _ONE_ARGUMENT = 0x4, 0x8
+_FAST_CALL = 0x80
+LEAVE = "leave"  # The label that returns; without a `give`, it raises the exception that is set.
 
 
 class NativeMethod(Function):
-    """Native code that Python calls as it does a built-in method, in a tenth of ctypes' time.
+    """Native code that Python calls as it does a built-in function, in a tenth of ctypes' time.
 
-    It holds the GIL, is given the address of a `table` and of its `argument`, and returns a new
-    reference.
+    It holds the GIL. Objects are integers, their addresses. It has `argument_count` arguments, by
+    position only, and the address of a `table` of words.
     """
 
-    def __init__(self, takes_argument: bool) -> None:
-        super().__init__(("i64", "i64"), "i64")
-        owner, self.argument_address = self.parameters
+    def __init__(self) -> None:
+        super().__init__(("i64", "i64", "i64"), "i64")
+        owner, self.arguments, self.argument_count = self.parameters
         self.table = field(self, field(self, owner, TUPLE_ITEMS), ARRAY_DATA)
-        self._flags = _ONE_ARGUMENT if takes_argument else _NO_ARGUMENTS
+        self._owned: list[Value] = []
+        self._answer = self.variable()
+
+    def variable(self) -> Value:
+        """Return the place of a word that starts as 0."""
+        place = Value("ptr", self.fresh())
+        self._entry += f"{place.ref} = alloca i64", f"store i64 0, {place}"
+        return place
+
+    def symbol(self, name: str) -> Value:
+        """Return the address of one of Python's own objects, such as "PyList_Type"."""
+        self.declare(f"@{name} = external global i8")
+        return self.convert("ptrtoint", Value("ptr", f"@{name}"), "i64")
 
     def words(self, address: Value, count: int) -> list[Value]:
         """Emit loads of the `count` words from an address on."""
         return [field(self, address, 8 * position) for position in range(count)]
 
-    def set_item(self, items: Value, position: Value, reference: Value) -> None:
-        """Emit the store of a reference into the items of a new tuple or list."""
-        self.store(
-            reference, self.convert("inttoptr", self.add(items, self.mul(position, 8)), "ptr")
-        )
+    def item(self, items: Value, position: Operand) -> Value:
+        """Emit the load of one word of several."""
+        return field(self, items, self.mul(position, 8))
+
+    def items(self, sequence: Value) -> Value:
+        """Emit the address of the items of a plain tuple or list."""
+        is_list = self.compare("==", field(self, sequence, TYPE), self.symbol("PyList_Type"))
+        with self.when(is_list, [self.add(sequence, TUPLE_ITEMS)]) as found:
+            found[0] = field(self, sequence, LIST_ITEMS)
+        return found[0]
+
+    def put(self, address: Value, offset: Operand, reference: Value) -> None:
+        """Emit the handing of a reference to an empty slot or item, `offset` bytes on."""
+        self.store(reference, self.convert("inttoptr", self.add(address, offset), "ptr"))
+
+    def slot(self, instance: Value, kind: type, name: str) -> Value:
+        """Emit the load of one of the `__slots__` of an instance of `kind`; it is 0 if unset."""
+        return field(self, instance, slot_offset(vars(kind)[name]))
+
+    def api(self, name: str, *arguments: Operand, returns: str = "i64") -> Value:
+        """Emit a call of a function of Python's C API."""
+        return self.call(returns, name, *map(as_value, arguments))
 
     def call_at(self, address: Value, *arguments: Operand) -> Value:
         """Emit a call of the function at an address, which returns a word."""
+        function = self.convert("inttoptr", address, "ptr")
         listed = ", ".join(str(as_value(argument)) for argument in arguments)
-        return self.emit(
-            "i64", f"call i64 {self.convert('inttoptr', address, 'ptr').ref}({listed})"
-        )
+        return self.emit("i64", f"call i64 {function.ref}({listed})")
+
+    def call_object(self, function: Value, *arguments: Value) -> Value:
+        """Emit a call of a Python object, which gives a new reference or else 0."""
+        listed = self.convert("ptrtoint", self.alloca("i64", len(arguments) + 1), "i64")
+        for position, argument in enumerate(arguments):
+            self.put(listed, 8 * position, argument)
+        return self.api("PyObject_Vectorcall", function, listed, len(arguments), 0)
+
+    def shared(self, reference: Value) -> Value:
+        """Emit the making of another reference to an object."""
+        self.api("Py_IncRef", reference, returns="void")
+        return reference
+
+    def drop(self, reference: Value) -> None:
+        """Emit the giving up of a reference."""
+        self.api("Py_DecRef", reference, returns="void")
+
+    def own(self, reference: Value, failed: str = LEAVE) -> Value:
+        """Have a new reference dropped when the function returns. Not for use in a loop.
+
+        If it is 0, go to the label `failed`.
+        """
+        self._owned.append(self.variable())
+        self.store(reference, self._owned[-1])
+        self.leave_if(self.compare("==", reference, 0), failed)
+        return reference
 
     def give(self, reference: Value) -> None:
-        """Emit the return of a new reference."""
-        self.do(f"ret {reference}")
+        """Emit the return of a new reference, or of 0 with an exception set."""
+        self.store(reference, self._answer)
+        self.jump(LEAVE)
         self.start(self.fresh("unreached"))
 
     def give_integer(self, number: Operand) -> None:
         """Emit the return of an int."""
-        self.give(self.call("i64", "PyLong_FromSsize_t", as_value(number)))
+        self.give(self.api("PyLong_FromSsize_t", number))
 
-    @functools.cached_property
-    def _loaded(self) -> tuple[_Definition, object]:
-        kernel = load(self.text())
-        return _Definition(b"native", kernel.address, self._flags, None), kernel
+    def load_as_builtin(self) -> Builtin:
+        """Finish the function and load it."""
+        self.jump(LEAVE)
+        self.start(LEAVE)
+        for place in self._owned:
+            self.drop(self.load("i64", place))
+        self.do(f"ret {self.load('i64', self._answer)}")
+        self.start(self.fresh("unreached"))
+        return Builtin(load(self.text()))
+
+
+class Builtin:
+    """A `NativeMethod`'s machine code."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._definition = _Definition(b"native", kernel.address, _FAST_CALL, None)
 
     def bind(self, table: Sequence[int], held: object) -> Callable[..., Any]:
         """Return the function for one table of words. It keeps `held` alive."""
-        owner = np.array(table, np.int64), held, self._loaded
-        return _new_function(ctypes.addressof(owner[2][0]), owner, None)  # type: ignore[no-any-return]
+        owner = np.array(table, np.int64), held, self
+        return _new_function(ctypes.addressof(self._definition), owner, None)  # type: ignore[no-any-return]

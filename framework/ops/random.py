@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import threading
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +27,25 @@ def _bits_type(key: TensorType, *, shape: Shape) -> TensorType:
     return key.like(shape, dtypes.int32)
 
 
+class _Philox(threading.local):
+    @property
+    def reused(self) -> tuple[np.random.Philox, Any]:
+        """This thread's generator and its first state. Making one costs more than a small draw."""
+        if "made" not in vars(self):
+            generator = np.random.Philox(key=0)
+            self.made = generator, generator.state
+        return self.made
+
+
+_philox = _Philox()
+
+
 def _bits(key: Array, *, shape: tuple[int, ...]) -> Array:
     count = math.prod(shape)
-    words = np.random.Philox(key=key.astype(np.uint64)).random_raw((count + 1) // 2)
+    generator, start = _philox.reused
+    start["state"]["key"] = key.astype(np.uint64)
+    generator.state = start
+    words = generator.random_raw((count + 1) // 2)
     return words.view(np.int32)[:count].reshape(shape)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -226,8 +225,10 @@ def _split_types(x: TensorType, *, sizes: Shape, axis: int) -> tuple[TensorType,
 
 
 def _split(x: Array, *, sizes: tuple[int, ...], axis: int) -> list[Array]:
-    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [x[(slice(None),) * axis + (slice(*pair),)] for pair in ends]
+    parts, before, start = [], (slice(None),) * axis, 0
+    for size in sizes:
+        parts.append(x[(*before, slice(start, start := start + size))])
+    return parts
 
 
 split: Op[tuple[Tensor, ...]] = register_op(

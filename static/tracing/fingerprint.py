@@ -68,8 +68,8 @@ class Fingerprint:
 
 
 @functools.cache
-def _native() -> objects.NativeMethod:
-    f = objects.NativeMethod(takes_argument=False)
+def _native() -> objects.Builtin:
+    f = objects.NativeMethod()
     table = f.table
     middle, end = (f.add(table, field(f, table, offset)) for offset in (0, 8))
     with f.loop(f.add(table, 16), middle, 24) as word:
@@ -79,7 +79,7 @@ def _native() -> objects.NativeMethod:
     with f.loop(middle, end, 8 * _WORDS) as check:
         _emit_check(f, check.index, end)
     f.give_integer(-1)
-    return f
+    return f.load_as_builtin()
 
 
 def _emit_check(f: objects.NativeMethod, at: Value, pointers: Value) -> None:
@@ -113,5 +113,5 @@ def _emit_check(f: objects.NativeMethod, at: Value, pointers: Value) -> None:
         require(f.call("i64", "PyDict_GetItem", owner, first), second)
     with f.when(f.compare("==", kind, _CALL)):
         result = f.call("i64", "PyObject_CallOneArg", first, owner)
-        f.call("void", "Py_DecRef", result)
+        f.drop(result)
         require(result, second)
