@@ -39,16 +39,20 @@ def lower_graph(
     stored = results | uses.readers.keys()
     shared = {new: old for new, old in replaces.items() if uses.can_overwrite(old, new)}
     contractions = Contractions(groups, target, options)
+    on_one_core: set[Node] = set()
 
     def lower(group: Group, stored: set[Node], in_place: bool) -> list[Step]:
         calls: Iterable[Launch | None] = [None]
         if group.is_loop:
-            calls = lower_loops(group, stored, in_place, target, options)
+            calls = lower_loops(group, stored, in_place, target, options, on_one_core)
         elif group.head.kind is Kind.CONTRACTION:
             calls = contractions.lower(group, stored)
         elif group.head.kind is Kind.RANDOM:
             calls = [lower_random(group, target, options)]
-        return [Step(group, call) for call in calls]
+        steps = [Step(group, call) for call in calls]
+        if not any(call and 0 < call.chunk < call.items for _, call in steps):
+            on_one_core.update(group.nodes)
+        return steps
 
     steps = []
     for index, group in enumerate(groups):

@@ -52,6 +52,8 @@ _STREAMING_BYTES = 1024
 _DISTANT_BYTES = 2 << 20  # A smaller one is likely in a cache, from which packing keeps up.
 _SHALLOW_DEPTH = 64
 _FAR_STEP_BYTES = 768
+_TALL = 5
+_BATCH_ROWS = 48
 _LEAST_SQUARE = 6
 _TRANSPOSED_ROWS = 32
 # Steps of a multiple of this reach only a few sets of the level 1 cache.
@@ -68,6 +70,20 @@ def _for_transposed_left(method: Method, depth: Axes, registers: Registers, colu
         return method._replace(strip=packer, delegate=method.strip, limits=limits)
     blocks = 2 if step % (CLASHING_BYTES // 2) else 1
     return method.limited(depth=blocks * _SHALLOW_DEPTH)
+
+
+def _halves_keep_rows(product: Product, method: Method) -> bool:
+    """Whether each half of the sum would read mostly rows that its own core wrote.
+
+    That holds for a weight gradient. It also holds for a weight that far outweighs a batch of rows,
+    since the optimizer updates half of it on each core.
+    """
+    _, rows, columns, depth = product.extents
+    if not method.pack or product.right_axes[2].stride != 1:
+        return False
+    is_transposed = product.left_axes[1].strides[-1:] == (1,)
+    is_tall = depth >= _TALL * (rows if rows >= _BATCH_ROWS else columns)
+    return is_transposed or (is_tall and rows <= columns)
 
 
 class Planner:
@@ -231,8 +247,7 @@ class Planner:
         if self.stressed:
             method = method.limited(depth=7)
         registers = Registers.of(element, self.target)
-        over_rows = product.left_axes[1].strides[-1:] == (1,)
-        spans = count_spans(extents, registers, over_rows, self.stressed)
+        spans = count_spans(extents, registers, _halves_keep_rows(product, method), self.stressed)
         if spans == 1:
             return self._drive(product, method)
         spans = ceil_div(extents.depth, ceil_div(extents.depth, spans))

@@ -12,6 +12,7 @@ from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
 from twinstep.compiler.contraction.driver import Schedule
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES, LINE_BYTES
+from twinstep.compiler.native.parts import chunk_size
 from twinstep.compiler.native.pool import thread_count
 
 # The driver's two buffers. With a strip of the left operand, they fit a level 2 cache.
@@ -24,6 +25,7 @@ _UNIT_OVERHEAD = 300
 _ROW_OVERHEAD = 8
 _VECTOR_OVERHEAD = 4
 _PACKING_WORK = 5
+_MOVING_WORK = 2  # For one element to reach another core.
 _MOST_ITEMS_PER_THREAD = 4
 _STRIP_BYTES = 4 * 1024
 _MOST_SPANS = 32
@@ -68,11 +70,11 @@ def _even_block(size: int, blocks: int, multiple: int) -> int:
     return _round_up(max(1, ceil_div(size, blocks)), multiple)
 
 
-def count_spans(extents: Extents, registers: Registers, over_rows: bool, stressed: bool) -> int:
+def count_spans(extents: Extents, registers: Registers, keeps_rows: bool, stressed: bool) -> int:
     """Into how many separately scheduled parts to cut the sum.
 
-    A sum `over_rows` of both operands, as in a weight gradient, is at least halved if they far
-    outweigh the result: each core then reads the rows that it wrote itself.
+    If that `keeps_rows` on the cores that wrote them, and the operands far outweigh the result,
+    it is at least halved.
     """
     batches, rows, columns, depth = extents
     if stressed:
@@ -80,7 +82,8 @@ def count_spans(extents: Extents, registers: Registers, over_rows: bool, stresse
     vectors = batches * rows * ceil_div(columns, registers.lanes)
     work = vectors * depth
     outweighs = depth * (rows + columns) >= 4 * rows * columns
-    least = 2 if over_rows and outweighs and batches == 1 and work >= 4 * _LEAST_ITEM_WORK else 1
+    is_large = work + _MOVING_WORK * depth * (rows + columns) >= 4 * _LEAST_ITEM_WORK
+    least = 2 if keeps_rows and outweighs and batches == 1 and is_large else 1
     if vectors > _SMALL_RESULT:
         return least
     most = min(_MOST_SPANS, depth // _LEAST_SPAN, work // (2 * _LEAST_ITEM_WORK))
@@ -103,7 +106,9 @@ def plan_blocks(
     most_columns = min(most_columns, limits.columns) // panel * panel
     grain = panel if limits.in_panels else registers.grain
     work = products * _block_work(rows, columns, span, limits, registers)
-    items, threads = _count_items(work), thread_count()
+    # An operand that is read only once is best read by the core that wrote it.
+    moved = products * span * max(rows, columns)
+    items, threads = _count_items(max(work, _MOVING_WORK * moved)), thread_count()
 
     # If the left operand and the result outweigh the right operand, each thread keeps to the same
     # rows as in the kernels before and after, so that those stay in its own core's cache.
@@ -153,7 +158,7 @@ def plan_blocks(
         column_blocks=column_blocks,
         row_run=row_blocks // math.gcd(row_blocks, threads) if by_rows else row_blocks,
         units=units,
-        units_per_item=1 if stressed else max(1, units // (1 if items == 1 else 4 * items)),
+        units_per_item=1 if stressed else units if items == 1 else chunk_size(units, 4 * items),
         panels_size=block_depth * _round_up(block_columns, panel),
         sums_size=(block_rows if span > block_depth else strip_rows) * block_columns,
     )

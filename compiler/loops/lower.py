@@ -23,16 +23,26 @@ _LARGE_BATCH = 1 << 14
 
 
 def lower_loops(
-    group: Group, stored: Container[Node], in_place: bool, target: Target, options: Options
+    group: Group,
+    stored: Container[Node],
+    in_place: bool,
+    target: Target,
+    options: Options,
+    on_one_core: Container[Node] = (),
 ) -> Iterator[Launch]:
     """The calls that compute `group` and leave its `stored` nodes in memory.
 
     With `in_place`, a stored node may share memory with an operand that is read in step with it.
+    The nodes `on_one_core` were computed without threads.
     """
     tiling = Tiling(group, target.vector_bytes, options)
     lowering = Lowering(group, tiling, stored, in_place)
-    kernel = _load(lowering.kernel, target)
-    yield Launch(kernel, lowering.arguments, tiling.items, tiling.chunk, describe(group, stored))
+    kernel, chunk = _load(lowering.kernel, target), tiling.chunk
+    if chunk and not tiling.repays_moving:
+        sources = (source for node in group.nodes for source in node.sources())
+        if any(source in on_one_core and source.size >= group.trips for source in sources):
+            chunk = 0
+    yield Launch(kernel, lowering.arguments, tiling.items, chunk, describe(group, stored))
     for finish in lowering.finishes:
         yield from lower_loops(Group.of(finish), {finish}, False, target, options)
 

@@ -121,6 +121,7 @@ class Tiling:
         self.items = math.prod(self.counts)
         wanted = MOST_CHUNKS if options.stressed else work // (_CHUNK_WORK * options.thread_work)
         self.chunk = chunk_size(self.items, wanted) if threaded else 0
+        self.repays_moving = wanted > 0  # Whether threads gain even if one core has the operands.
 
     def axes_of(self, span: Span) -> Shape:
         """The axes of the nest that make up `span`."""
