@@ -15,7 +15,7 @@ _CHEAP = frozenset({
     "add", "subtract", "multiply", "neg", "abs", "maximum", "minimum", "where", "cast", "equal",
     "not_equal", "less_than", "less_equal", "bitwise_and", "bitwise_or", "bitwise_not",
 })  # fmt: skip
-_MOST_RECOMPUTED = 5
+_MOST_RECOMPUTED = 10
 _WRITE_COST = 2  # A write first reads the cache line.
 
 

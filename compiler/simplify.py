@@ -27,6 +27,7 @@ _FOLDS = {
 }  # fmt: skip
 _INDEXED = frozenset({"take", "scatter_add", "scatter_set"})
 _SPARSE = 4
+_WIDE = 8  # Rows of this many elements fill a vector.
 
 
 def simplify(program: Program, strides: Sequence[Shape] | None = None) -> Graph:
@@ -261,8 +262,7 @@ class _Translator:
             return view
         builder, rows = self.builder, view.shape[axis]
         width = math.prod(view.shape[axis + 1 :])
-        fills_vectors = width % 8 == 0 or width >= 128
-        if not (view.node.is_scalar_constant and rows >= _SPARSE * index.size and fills_vectors):
+        if not (view.node.is_scalar_constant and rows >= _SPARSE * index.size and width >= _WIDE):
             return builder.scatter(op, view, index, updates, axis)
         # An embedding's gradient. It is a take from the few rows that change, after one row that
         # stands for all the others, so it fuses with the optimizer and is never stored.

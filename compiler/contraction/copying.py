@@ -15,7 +15,7 @@ from twinstep.compiler.contraction.addressing import (
 )
 from twinstep.compiler.contraction.interface import Call, Operand
 from twinstep.compiler.contraction.strip import Registers, entry, round_down
-from twinstep.compiler.native.function import Function, Value, as_value, constant
+from twinstep.compiler.native.function import WRITE_AHEAD_BYTES, Function, Value, as_value, constant
 from twinstep.compiler.native.target import Target
 
 Border = tuple[int, int]
@@ -77,7 +77,9 @@ def _copy_ir(registers: Registers, fill: float) -> str:
                 value = constant(type_, fill)
                 if origin:
                     value = fn.load(type_, fn.offset(origin, element, fn.mul(run.index, step)))
-                fn.store(value, fn.offset(place, element, run.index))
+                fn.store(value, target := fn.offset(place, element, run.index))
+                if lanes > 1:
+                    fn.prefetch(fn.offset(target, "i8", WRITE_AHEAD_BYTES), writes=True)
 
     with fn.loop(first, fn.intrinsic("smin", last, rows)) as row:
         offset = entry(fn, row_offsets, row.index)

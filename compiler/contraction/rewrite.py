@@ -8,26 +8,25 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from twinstep.compiler.contraction.pooling import MOST_TAPS, Recipe, is_tiling, scatter_tiles
 from twinstep.framework.builder import trace
-from twinstep.framework.context import context, using
+from twinstep.framework.context import using
 from twinstep.framework.dtypes import int32
 from twinstep.framework.ir import Instruction, Program, Var
 from twinstep.framework.operands import astype
-from twinstep.framework.ops.elementwise import equal, masked, number_like
+from twinstep.framework.ops.elementwise import masked
 from twinstep.framework.ops.index import check_index
 from twinstep.framework.ops.matmul import dot, swap_last
 from twinstep.framework.ops.reduce import reduce_sum
-from twinstep.framework.ops.shape import broadcast_to, concat, reshape, slice_
-from twinstep.framework.ops.window import conv_input_grad
+from twinstep.framework.ops.shape import concat, slice_
+from twinstep.framework.ops.window import conv_input_grad, window_argmax, window_scatter
 from twinstep.framework.passes import prune
 from twinstep.framework.sizes import known
 from twinstep.framework.tensor import Tensor
 
 _LEAST_TERMS = 3
+_MATCHED = frozenset({"add", "slice", "window_max", "window_argmax", "window_scatter"})
 
-Sizes = tuple[int, ...]
 # A function of tensors that gives an instruction's result, and the variables to apply it to.
 Replacement = tuple[Callable[..., Tensor], Sequence[Var]]
 Terms = list[tuple[Var, Instruction | None]]
@@ -95,7 +94,7 @@ class _Matcher:
 
     def match(self, call: Instruction) -> Replacement | None:
         name = call.op.name
-        if name not in ("add", "slice", "window_scatter") or call in self._inner_sums:
+        if name not in _MATCHED or call in self._inner_sums:
             return None
         # Half precision rounds after each product, and the rewrites would not.
         if call.outputs[0].type.dtype.is_half or not known(call.outputs[0].type.shape):
@@ -107,10 +106,21 @@ class _Matcher:
             product = self._only_producer(call.inputs[0])
             sliced = functools.partial(_sliced_product, **call.attrs)
             return (sliced, product.inputs) if product and product.op is dot else None
-        if _is_tiling(**call.attrs):
-            size, window = call.attrs["size"], call.attrs["window"]
-            return functools.partial(_scatter_tiles, size=size, window=window), call.inputs
-        return None
+        return self._pooling(call) if is_tiling(**call.attrs) else None
+
+    def _pooling(self, call: Instruction) -> Replacement | None:
+        window, x = call.attrs["window"], call.inputs[0]
+        if call.op is window_scatter:
+            scatter = functools.partial(scatter_tiles, size=call.attrs["size"], window=window)
+            return scatter, call.inputs
+        if not (1 < math.prod(window) <= MOST_TAPS and call.outputs[0].type.size):
+            return None
+        recipe = Recipe(x, self._producers)
+        large = [var for var in recipe.sources if var.type.size == x.type.size]
+        if len(large) != 1 or self._uses[large[0]] == 1:
+            recipe = Recipe(x, {})  # The steps would need more memory than their result does.
+        pool = functools.partial(recipe.pooled, window=window, gives_taps=call.op is window_argmax)
+        return pool, recipe.sources
 
     def _only_producer(self, var: Var) -> Instruction | None:
         """The instruction that defines a variable, if that has a single use."""
@@ -191,25 +201,3 @@ def _sliced_product(left: Tensor, right: Tensor, **window: tuple[Any, ...]) -> T
     rows = {key: (*each[:-1], whole[key]) for key, each in window.items()}
     columns = {key: (*each[:-2], whole[key], each[-1]) for key, each in window.items()}
     return dot(slice_(left, **rows), slice_(right, **columns))
-
-
-def _is_tiling(window: Sizes, strides: Sizes, padding: Any, dilations: Sizes, **_: Any) -> bool:
-    """Whether the windows lie side by side, from the first position on."""
-    return window == strides and max(dilations) == 1 and not any(map(any, padding))
-
-
-def _scatter_tiles(y: Tensor, taps: Tensor, *, size: Sizes, window: Sizes) -> Tensor:
-    """`window_scatter` as elementwise ops, which fuse with their neighbours."""
-    batch, *places, channels = y._type.shape
-    spread = (batch, *(n for count in places for n in (count, 1)), channels)
-    across = [n for count in window for n in (count, 1)]
-    numbers = np.arange(math.prod(window), dtype=np.int32).reshape(across)
-    chosen = equal(reshape(taps, shape=spread), context.mode.constant(numbers))
-    covered = tuple(a * b for a, b in zip(places, window, strict=True))
-    result = reshape(masked(chosen, reshape(y, shape=spread)), shape=(batch, *covered, channels))
-    for axis, (whole, part) in enumerate(zip(size, covered, strict=True), 1):
-        if whole > part:
-            shape = result._type.shape
-            rest = (*shape[:axis], whole - part, *shape[axis + 1 :])
-            result = concat(result, broadcast_to(number_like(y, 0), shape=rest), axis=axis)
-    return result

@@ -8,6 +8,7 @@ from twinstep.compiler.loops import arithmetic
 from twinstep.compiler.loops.arithmetic import from_storage, storage_element, to_storage
 from twinstep.compiler.loops.ir import Fold, LoopKernel, Place, Size, Stage, Statement, Word
 from twinstep.compiler.native.function import (
+    WRITE_AHEAD_BYTES,
     Function,
     Value,
     as_value,
@@ -19,7 +20,8 @@ from twinstep.compiler.native.parts import even_part
 from twinstep.compiler.native.target import Target
 
 _ZERO = as_value(0)
-_WRITE_AHEAD_BYTES = 1024  # A store stalls while its line is taken from the core that read it last.
+_ROWS_AHEAD = 12
+_ROW_START_BYTES = 192  # The processor fetches the rest of a row by itself.
 
 
 def kernel_text(kernel: LoopKernel, target: Target) -> str:
@@ -126,6 +128,8 @@ class _StageEmitter:
         self._spares: dict[int, Value] = {}
         self._hoisted: dict[int, Value] = {}
         self._fresh: Value | None = None  # The lanes that the step before did not cover.
+        # The value and address of each store that waits for the next step's loads.
+        self._late: dict[int, list[Value]] = {}
 
     def emit(self) -> None:
         """Emit the stage."""
@@ -182,6 +186,7 @@ class _StageEmitter:
             element, fold = storage_element(statement.dtype), statement.detail
             index = _index_argument(statement)
             if index in self._uniform:
+                self._fetch_later_row(statement, start, index)
                 start = f.offset(start, element, self._jump(statement, self._uniform[index]))
             self._starts[number] = start
             if spare := _spare(statement):
@@ -196,20 +201,65 @@ class _StageEmitter:
             elif statement.op == "scan" and statement.detail == self._inner:
                 carried[number] = constant("double" if element == "float" else element, -0.0)
 
+        self._late = self._late_stores()
         length = as_value(1) if self._inner is None else self._tile.lengths[self._inner]
         last = f.sub(length, lanes)
-        with f.loop(0, length, lanes, list(carried.values())) as loop:
+        late = [value for pair in self._late.values() for value in pair]
+        with f.loop(0, length, lanes, [*carried.values(), *late]) as loop:
             position = loop.index
             if stage.ragged:
                 position = f.intrinsic("smin", loop.index, last)
                 repeated = f.splat(f.convert("trunc", f.sub(loop.index, position), "i32"), lanes)
                 self._fresh = f.compare(">=", constant_vector("i32", range(lanes)), repeated)
-            running = dict(zip(carried, loop.carried, strict=True))
+            running = dict(zip(carried, loop.carried, strict=False))
             self._body(loop.index, position, running)
-            loop.carried = list(running.values())
-        for number, total in zip(carried, loop.carried, strict=True):
+            self._store_late(loop.carried[len(carried) :])
+            late = [value for pair in self._late.values() for value in pair]
+            loop.carried = [*running.values(), *late]
+        self._store_late(loop.carried[len(carried) :])
+        for number, total in zip(carried, loop.carried, strict=False):
             if stage.body[number].op == "fold":
                 self._finish_fold(number, total)
+
+    def _fetch_later_row(self, statement: Statement, table: Value, index: int) -> None:
+        """Ask for the row that an index some steps on picks, which no processor can guess."""
+        f, tile, source = self._f, self._tile, self._stage.body[index]
+        if len(self._stage.loops) < 2 or not source.place or source.args:
+            return
+        axis = self._stage.loops[-2]
+        left = f.sub(f.sub(tile.lengths[axis], self._indices[axis]), 1)
+        ahead = tile.advance(
+            _ZERO, f.intrinsic("smin", left, _ROWS_AHEAD), self._step(source, axis)
+        )
+        later = f.load("i64", f.offset(self._starts[index], "i64", ahead))
+        row = f.offset(table, storage_element(statement.dtype), self._jump(statement, later))
+        f.prefetch(row, _ROW_START_BYTES, writes=statement.op != "load")
+
+    def _late_stores(self) -> dict[int, list[Value]]:
+        """Let updates follow the next step's loads, so that repeated lanes get the same values.
+
+        Blending those lanes instead stalls, on a load that straddles the store before it. The first
+        step has nothing to store yet, and stores it on the stack.
+        """
+        stage = self._stage
+        updates = {at: one for at, one in enumerate(stage.body) if one.op in ("update", "increase")}
+        if not stage.ragged or not all(map(self._is_adjacent, updates.values())):
+            return {}
+        return {
+            number: [
+                Value(vector(arithmetic.register_element(update.dtype), stage.lanes), "poison"),
+                self._f.alloca(storage_element(update.dtype), stage.lanes),
+            ]
+            for number, update in updates.items()
+        }
+
+    def _is_adjacent(self, statement: Statement) -> bool:
+        is_one_row = _index_argument(statement) in (None, *self._uniform)
+        return is_one_row and self._step(statement, self._inner) == 1
+
+    def _store_late(self, pairs: list[Value]) -> None:
+        for number, value, address in zip(self._late, pairs[::2], pairs[1::2], strict=True):
+            self._store(self._stage.body[number], _Lanes([address], value.lanes), value)
 
     def _body(self, count: Value, position: Value, running: dict[int, Value]) -> None:
         """One step, after `count` elements; `position` is less if the step is moved back."""
@@ -236,6 +286,11 @@ class _StageEmitter:
                 value = self._fold_in(statement, fold, self._load(statement, spare), value)
                 self._store(statement, spare, value)
                 self._store(statement, self._locate(number, position, values), value)
+            elif number in self._late:
+                value, where = values[statement.args[0]], self._locate(number, position, values)
+                if statement.op == "increase":
+                    value = _combine(f, "add", statement, value, self._load(statement, where))
+                self._late[number] = [value, *where.addresses]
             else:
                 value = values[statement.args[0]]
                 if number in running:
@@ -283,7 +338,7 @@ class _StageEmitter:
         f, value = self._f, to_storage(self._f, value, statement.dtype)
         if len(where.addresses) == 1:
             if where.lanes > 1 and not self._tile.is_scratch(statement.place):
-                ahead = f.offset(where.addresses[0], "i8", _WRITE_AHEAD_BYTES)
+                ahead = f.offset(where.addresses[0], "i8", WRITE_AHEAD_BYTES)
                 f.prefetch(ahead, where.lanes * statement.dtype.itemsize, writes=True)
             f.store(value, where.addresses[0])
         else:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 LINE_BYTES = 64
+WRITE_AHEAD_BYTES = 1024  # A store stalls while its line is taken from the core that read it last.
 _LEVEL_TWO, _DATA_CACHE = 2, 1  # Arguments of llvm.prefetch.
 ELEMENT_BYTES = {
     "i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4, "double": 8, "ptr": 8,

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from twinstep.compiler.contraction.rewrite import rewrite_contractions
+from twinstep.framework.arithmetic import where
 from twinstep.framework.builder import trace
 from twinstep.framework.interpreter import interpret
 from twinstep.framework.ops.matmul import dot, swap_last
-from twinstep.framework.ops.shape import slice_
-from twinstep.framework.ops.window import window_scatter
+from twinstep.framework.ops.shape import slice_, transpose
+from twinstep.framework.ops.window import window_argmax, window_max, window_scatter
 from twinstep.framework.passes import prune
 from twinstep.framework.types import type_of
 
@@ -70,3 +71,28 @@ def test_pooling_gradients_without_overlap_become_elementwise(size, stride):
         lambda y, taps: window_scatter(y, taps, size=size, window=(2, 3), **slide), [y, taps]
     )
     assert ("window_scatter" in program.ops) == (stride == 1)
+
+
+@pytest.mark.parametrize("pool", [window_max, window_argmax])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("size", "stride"), [((4, 6), 2), ((5, 8), 2), ((3, 6), 1)])
+def test_pooling_without_overlap_becomes_elementwise(pool, dtype, size, stride):
+    slide = {"strides": (stride, 3), "padding": ((0, 0), (0, 0)), "dilations": (1, 1)}
+    values = np.array([-np.inf, -1, 0, 0, 2, 2, np.inf, np.nan], dtype)
+    x = np.random.default_rng(2).choice(values, (3, *size, 9))
+    x[0] = -np.inf
+    program = rewritten(lambda x: pool(x, window=(2, 3), **slide), [x])
+    assert (pool.name in program.ops) == (stride == 1)
+
+
+def test_pooling_repeats_cheap_steps_on_an_operand_that_is_kept_anyway():
+    slide = {"strides": (2, 2), "padding": ((0, 0), (0, 0)), "dilations": (1, 1)}
+
+    def block(x, scale, row):
+        scaled = (x - x.mean()) * scale + row
+        images = transpose(where(scaled <= 0, 0, scaled), perm=(0, 2, 3, 1))
+        return [pool(images, window=(2, 2), **slide) for pool in (window_max, window_argmax)]
+
+    arrays = whole_numbers((2, 3, 5, 6), (3, 1, 1), (6,))
+    program = rewritten(block, arrays)
+    assert all(call.outputs[0].type.size < arrays[0].size for call in program.instructions)
