@@ -7,7 +7,6 @@ from its arguments, so one copy per element type serves all shapes.
 from typing import Generic, NamedTuple, TypeVar
 
 from twinstep.compiler.contraction.addressing import Reader
-from twinstep.compiler.contraction.lookahead import NO_LOOKAHEAD, aim, new_lookahead
 from twinstep.compiler.contraction.strip import (
     TILE_ROWS,
     Registers,
@@ -72,8 +71,6 @@ class _Driver:
         words = Reader(fn)
         self.schedule = Schedule(*words.integers(len(Schedule._fields)))
         self.steps = Steps(*words.integers(len(Steps._fields)))
-        self.lookahead = words.integers(len(NO_LOOKAHEAD))
-        self.lookahead_state = new_lookahead(fn)
         self.left, self.labels, self.right = words.pointer(), words.pointer(), words.pointer()
         self.left_batches, self.left_rows, self.left_depths = (words.walk() for _ in range(3))
         self.right_batches = words.walk()
@@ -130,8 +127,6 @@ class _Driver:
         corner = fn.add(corner, self.result_batches.at(fn, result_batch))
         sums = fn.select(self.has_epilogue, self.sums, fn.offset(self.result, element, corner))
 
-        at_edge = fn.compare("==", fn.add(first_column, columns), schedule.columns)
-
         # An empty sum still takes one pass, which hands zeros to the epilogue.
         with fn.loop(0, fn.intrinsic("smax", span_depth, 1), schedule.block_depth) as block:
             k = fn.add(first_k, block.index)
@@ -143,11 +138,6 @@ class _Driver:
             )
             with when_nonzero(fn, packed):
                 self._pack(fn.offset(right, element, in_place), depth, packed)
-            following = fn.offset(right, element, fn.mul(depth, steps.right_depth))
-            beside = fn.offset(
-                right, element, fn.sub(columns, fn.mul(block.index, steps.right_depth))
-            )
-            self._aim(fn.select(is_last, beside, following), fn.binary("and", is_last, at_edge))
             with fn.loop(0, rows, schedule.strip_rows) as strip:
                 remaining = fn.sub(rows, strip.index)
                 is_one_tile = fn.compare("==", schedule.strip_rows, TILE_ROWS)
@@ -162,7 +152,6 @@ class _Driver:
                     depth_offsets=depth_offsets,
                     labels=fn.offset(self.labels, "i32", left),
                     delegate=self.delegate,
-                    lookahead=self.lookahead_state,
                     right=right,
                     sums=fn.offset(sums, element, fn.mul(strip.index, strip_step)),
                     rows=strip.step,
@@ -178,11 +167,6 @@ class _Driver:
                     source = self.epilogue_words, call.sums, schedule.sums_row_step
                     where = result_batch, row, call.rows, first_column, columns
                     call_pointer(fn, self.epilogue, [*source, *where])
-
-    def _aim(self, block: Value, is_past_the_end: Value) -> None:
-        length, pitch, lines = self.lookahead
-        lines = self.fn.select(is_past_the_end, 0, lines)
-        aim(self.fn, self.lookahead_state, block, length, pitch, lines)
 
     def _pack(self, source: Value, depth: Value, columns: Value) -> None:
         fn = self.fn

@@ -17,7 +17,11 @@ from twinstep.compiler.contraction.copying import Border, copied
 from twinstep.compiler.contraction.driver import Steps
 from twinstep.compiler.contraction.inner_product import inner_product_ir
 from twinstep.compiler.contraction.interface import Call, Epilogue, Operand
-from twinstep.compiler.contraction.outer_product import outer_product_ir
+from twinstep.compiler.contraction.outer_product import (
+    LEAST_STREAMING_ROWS,
+    outer_product_ir,
+    streaming_ir,
+)
 from twinstep.compiler.contraction.packing import (
     PACKED_DEPTH,
     PACKED_ROWS,
@@ -31,7 +35,7 @@ from twinstep.compiler.contraction.schedule import (
     ceil_div,
     count_spans,
 )
-from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
+from twinstep.compiler.contraction.strip import Registers
 from twinstep.compiler.contraction.transposing import adjacent_axes, transposing_ir
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.target import Target
@@ -43,13 +47,10 @@ Panels = dict[Operand, Operand]
 _ALL_COLUMNS = -1
 _WHOLE_DEPTH = 1 << 62
 _FEW_ROWS = 8
-# Up to this many rows, packing the right operand costs more than it saves.
-_IN_PLACE_ROWS = 16
-# Up to this many, fetching it takes a good part of the time, so blocks are small and fetched ahead.
-_STREAMING_ROWS = 96
-_STREAMING_DEPTH = 96
-_STREAMING_BYTES = 1024
-_DISTANT_BYTES = 2 << 20  # A smaller one is likely in a cache, from which packing keeps up.
+# Up to this many rows, fetching the right operand takes a good part of the time.
+_STREAMING_ROWS = 64
+_THIN_ROWS = 16  # Up to this many, it does so even if the left operand is transposed.
+_STREAMING_DEPTH_PER_ROW = 6
 _SHALLOW_DEPTH = 64
 _FAR_STEP_BYTES = 768
 _TALL = 5
@@ -70,6 +71,14 @@ def _for_transposed_left(method: Method, depth: Axes, registers: Registers, colu
         return method._replace(strip=packer, delegate=method.strip, limits=limits)
     blocks = 2 if step % (CLASHING_BYTES // 2) else 1
     return method.limited(depth=blocks * _SHALLOW_DEPTH)
+
+
+def _streaming(method: Method, registers: Registers, rows: int) -> Method:
+    """The fewer the rows, the more memory sets the pace, and it is faster in a few long runs."""
+    depth = min(PACKED_DEPTH, max(_SHALLOW_DEPTH, rows * _STREAMING_DEPTH_PER_ROW))
+    limits = method.limits._replace(depth=depth, streams=True)
+    strip = shared_kernel(streaming_ir, registers)
+    return method._replace(strip=strip, delegate=method.strip, limits=limits)
 
 
 def _halves_keep_rows(product: Product, method: Method) -> bool:
@@ -171,24 +180,26 @@ class Planner:
 
         transposed = column.stride != 1
         cached = self._stays_in_cache(depth, itemsize)
-        in_place = not transposed and (rows <= _IN_PLACE_ROWS or cached)
-        mask = -registers.panel if in_place else 0
+        few_rows = rows <= _STREAMING_ROWS
         method = Method(
             shared_kernel(outer_product_ir, registers),
-            Steps(0, depth.stride, column.stride, registers.panel, mask),
+            Steps(0, depth.stride, column.stride, registers.panel, 0),
             Limits(PACKED_DEPTH, cost=3 if rows < 3 else 1),
             pack=shared_kernel(right_packing_ir, registers, transposed),
         )
-        reuses = (transposed or not cached) and rows <= _STREAMING_ROWS and not product.batch_rank
+        in_place = method._replace(steps=method.steps._replace(in_place_mask=-registers.panel))
+        is_left_turned = left_rows.strides[-1:] == (1,)
+        is_left_far = is_left_turned and not self._stays_in_cache(left_depth, itemsize)
+        reuses = (transposed or not cached) and few_rows and not product.batch_rank
         if panels is not None and reuses and size:
             product, method = self._from_panels(product, method, registers, panels)
-        elif not (transposed or cached) and rows <= _STREAMING_ROWS:
-            depth_limit = _SHALLOW_DEPTH if in_place else _STREAMING_DEPTH
-            looks_ahead = in_place or size * columns * itemsize > _DISTANT_BYTES
-            method = method.limited(depth=depth_limit)._replace(looks_ahead=looks_ahead)
-            if rows >= TILE_ROWS:
-                method = method.limited(columns=_STREAMING_BYTES // itemsize)
-        if left_rows.strides[-1:] == (1,) and not self._stays_in_cache(left_depth, itemsize):
+        elif not transposed and cached:
+            method = in_place
+        elif not transposed and rows < LEAST_STREAMING_ROWS:
+            method = in_place.limited(depth=_SHALLOW_DEPTH)
+        elif not transposed and few_rows and (not is_left_far or rows <= _THIN_ROWS):
+            return self._run(product, _streaming(in_place, registers, rows))
+        if is_left_far:
             method = _for_transposed_left(method, left_depth, registers, columns)
         return self._run(product, method)
 

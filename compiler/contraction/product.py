@@ -12,12 +12,10 @@ from twinstep.compiler.contraction.addressing import (
 from twinstep.compiler.contraction.driver import Steps, driver_ir
 from twinstep.compiler.contraction.epilogue import Placement, epilogue_words
 from twinstep.compiler.contraction.interface import Call, Epilogue, Kernel, Operand, Word
-from twinstep.compiler.contraction.lookahead import NO_LOOKAHEAD
 from twinstep.compiler.contraction.schedule import (
     Extents,
     Limits,
     ceil_div,
-    lookahead_words,
     plan_blocks,
 )
 from twinstep.compiler.contraction.strip import Registers
@@ -73,7 +71,6 @@ class Method(NamedTuple):
     pack: Word = 0
     labels: Word = 0
     delegate: Word = 0
-    looks_ahead: bool = False
     # The type of the sums, if it is not that of the operands.
     result_element: str | None = None
 
@@ -120,14 +117,10 @@ def driver_call(
         last_width = extents.columns - (schedule.column_blocks - 1) * schedule.block_columns
         widths = min(schedule.block_columns, extents.columns), last_width
         finish = epilogue_words(product.epilogue, placement, element, registers.lanes, widths)
-    lookahead: Sequence[int] = NO_LOOKAHEAD
-    if method.looks_ahead:
-        lookahead = lookahead_words(schedule, method.steps.right_depth, registers)
     left_batch, left_rows, left_depth = product.left_axes
     words = (
         *schedule,
         *method.steps,
-        *lookahead,
         address_of(product.left),
         method.labels,
         address_of(product.right),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from twinstep.compiler.contraction.addressing import LONGEST_BLOCK
 from twinstep.compiler.contraction.driver import Schedule
 from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
-from twinstep.compiler.native.function import ELEMENT_BYTES, LINE_BYTES
+from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.parts import chunk_size
 from twinstep.compiler.native.pool import thread_count
 
@@ -25,6 +25,7 @@ _UNIT_OVERHEAD = 300
 _ROW_OVERHEAD = 8
 _VECTOR_OVERHEAD = 4
 _PACKING_WORK = 5
+_STREAMING_WORK = 3
 _MOVING_WORK = 2  # For one element to reach another core.
 _MOST_ITEMS_PER_THREAD = 4
 _STRIP_BYTES = 4 * 1024
@@ -53,6 +54,8 @@ class Limits(NamedTuple):
     strip_rows: int | None = None
     # The right operand is in panels already, so blocks start on one and pay for no packing.
     in_panels: bool = False
+    # The strip kernel packs each panel itself, and so takes all the rows of a block at once.
+    streams: bool = False
     # How many multiply-adds the epilogue is worth for one vector of the result.
     finishing: int = 0
 
@@ -104,7 +107,7 @@ def plan_blocks(
 
     most_columns = _PANELS_BYTES // itemsize // min(block_depth, LONGEST_BLOCK // 2)
     most_columns = min(most_columns, limits.columns) // panel * panel
-    grain = panel if limits.in_panels else registers.grain
+    grain = panel if limits.in_panels or limits.streams else registers.grain
     work = products * _block_work(rows, columns, span, limits, registers)
     # An operand that is read only once is best read by the core that wrote it.
     moved = products * span * max(rows, columns)
@@ -123,7 +126,7 @@ def plan_blocks(
         for column_blocks in range(fewest, fewest + min(items, ceil_div(columns, panel))):
             width = _even_block(columns, column_blocks, grain)
             most_rows = 2 * TILE_ROWS if stressed else rows
-            if span > block_depth:
+            if span > block_depth or limits.streams:
                 # A block can be two tiles above the mean, with the rounding and the remainder.
                 most_rows = min(most_rows, _SUMS_BYTES // itemsize // width - 2 * TILE_ROWS)
             others = products * ceil_div(columns, width)
@@ -144,7 +147,9 @@ def plan_blocks(
     units = products * row_blocks * column_blocks
     strip_tiles = max(1, _STRIP_BYTES // (TILE_ROWS * block_columns * itemsize))
     strip_rows = limits.strip_rows or TILE_ROWS * strip_tiles
-    if not limits.strip_rows and block_rows <= 3 * TILE_ROWS:
+    if limits.streams:
+        strip_rows = block_rows
+    elif not limits.strip_rows and block_rows <= 3 * TILE_ROWS:
         strip_rows = TILE_ROWS
     return Schedule(
         *extents,
@@ -164,23 +169,10 @@ def plan_blocks(
     )
 
 
-def lookahead_words(
-    schedule: Schedule[int], depth_step: int, registers: Registers
-) -> tuple[int, ...]:
-    """Share the fetching of one block of the right operand among the tiles of the one before."""
-    itemsize = ELEMENT_BYTES[registers.element]
-    tile_rows = schedule.rows // schedule.row_blocks // TILE_ROWS
-    tiles = tile_rows * (schedule.block_columns // registers.panel)
-    # A row of the block need not start on a cache line.
-    length = (schedule.block_columns - 1) * itemsize + LINE_BYTES
-    lines = schedule.block_depth * ceil_div(length, LINE_BYTES)
-    return length, depth_step * itemsize, ceil_div(lines, max(tiles, 1))
-
-
 def _block_work(rows: int, columns: int, depth: int, limits: Limits, registers: Registers) -> int:
     """An estimate for one unit, with the packing and the reading that every unit repeats."""
     vectors = ceil_div(columns, registers.lanes)
-    packing = 1 if limits.in_panels else _PACKING_WORK
+    packing = 1 if limits.in_panels else _STREAMING_WORK if limits.streams else _PACKING_WORK
     step = (rows * limits.cost + packing) * vectors + rows * (1 + vectors % 2) // 3
     row = (_VECTOR_OVERHEAD + limits.finishing) * vectors + _ROW_OVERHEAD
     return step * depth + rows * row + _UNIT_OVERHEAD

@@ -80,7 +80,6 @@ class Strip(NamedTuple):
     labels: Value
     # The strip kernel to hand on to, for one that only prepares the left operand.
     delegate: Value
-    lookahead: Value
     right: Value
     sums: Value
     rows: Value
@@ -96,7 +95,7 @@ class Strip(NamedTuple):
 
 def strip_function() -> tuple[Function, Strip]:
     """An empty strip kernel and its parameters."""
-    fn = Function(parameters=["ptr"] * 8 + ["i64"] * 7, returns="void")
+    fn = Function(parameters=["ptr"] * 7 + ["i64"] * 7, returns="void")
     return fn, Strip(*fn.parameters)
 
 

@@ -59,6 +59,10 @@ def test_epilogue_reads_any_broadcast(contraction, scrambled, stressed):
         (1, 100_007, 1, "float32"),
         (3, 700, 2100, "float32"),
         (500, 3, 1100, "float64"),
+        (4, 130, 100, "float32"),
+        (7, 333, 777, "float32"),
+        (29, 700, 1301, "float32"),
+        (64, 500, 90, "float64"),
     ],
 )
 def test_shapes_that_need_blocks(contraction, scrambled, m, k, n, dtype, target):
