@@ -98,32 +98,42 @@ class _Tiles:
         fn, registers, strip = self._fn, self._registers, self._strip
         element, lanes, per_panel = registers.element, registers.lanes, registers.panel_vectors
         size = ELEMENT_BYTES[element]
-        rows = [fn.offset(self._sums, registers.type, first)]
-        while len(rows) < len(self._starts):
-            rows.append(fn.offset(rows[-1], element, strip.sums_row_step))
-        for row in rows:  # Another core may hold the lines of the result.
+        for row in self._sums_of(first):  # Another core may hold the lines of the result.
             fn.prefetch(row, width * lanes * size, writes=True)
         panel = fn.mul(fn.binary("udiv", first, per_panel), strip.right_column_step)
         within = fn.mul(fn.binary("urem", first, per_panel), lanes)
         right = fn.offset(strip.right, element, fn.add(panel, within))
         later_panels = [fn.mul(strip.right_column_step, i) for i in range(1, width // per_panel)]
-        with fn.loop(0, strip.depth, 1, [right, *[registers.zero] * (len(rows) * width)]) as step:
+        zeros = [registers.zero] * (len(self._starts) * width)
+        # Counting up to zero spares a register and a comparison.
+        offsets_end = fn.offset(strip.depth_offsets, "i64", strip.depth)
+        with fn.loop(fn.sub(0, strip.depth), 0, 1, [right, *zeros]) as step:
             right, *totals = step.carried
             panels = [right, *(fn.offset(right, element, offset) for offset in later_panels)]
             places = [
                 fn.offset(panels[i // per_panel], registers.type, i % per_panel)
                 for i in range(width)
             ]
-            factors = self._add_products(totals, entry(fn, strip.depth_offsets, step.index), places)
+            factors = self._add_products(totals, entry(fn, offsets_end, step.index), places)
             if copy:
-                packed = fn.offset(copy, registers.type, fn.mul(step.index, width))
+                packed = fn.offset(
+                    copy, registers.type, fn.mul(fn.add(step.index, strip.depth), width)
+                )
                 for i, factor in enumerate(factors):
                     fn.store(factor, fn.offset(packed, registers.type, i))
                 # Rows need not start on a line, so this asks for the next panel's last lines.
                 ahead = registers.panel + min(registers.panel, LINE_BYTES // size) - 1
                 fn.prefetch(fn.offset(right, element, ahead), registers.panel * size)
             step.carried = [fn.offset(right, element, strip.right_depth_step), *totals]
-        store_sums(fn, strip, step.carried[1:], rows)
+        store_sums(fn, strip, step.carried[1:], self._sums_of(first))
+
+    def _sums_of(self, first: Value) -> list[Value]:
+        """Each row's place for the sums of vector `first`. Keeping these would take registers."""
+        fn, registers = self._fn, self._registers
+        rows = [fn.offset(self._sums, registers.type, first)]
+        while len(rows) < len(self._starts):
+            rows.append(fn.offset(rows[-1], registers.element, self._strip.sums_row_step))
+        return rows
 
     def _add_products(self, totals: list[Value], offset: Value, places: list[Value]) -> list[Value]:
         """One step of the sum, which gives the right operand's vectors that it loaded.

@@ -113,4 +113,5 @@ def test_a_new_batch_size_needs_no_new_code(contraction):
         (call,) = contraction("dot", [a, b], np.empty((batch, 60), "float32")).calls
         return {call.kernel, *(word for word in call.arguments if isinstance(word, Kernel))}
 
-    assert all(kernels(batch) == kernels(128) for batch in (1, 2, 7, 33, 1001))
+    assert all(kernels(batch) == kernels(128) for batch in (1, 2, 65, 1001))
+    assert all(kernels(batch) == kernels(32) for batch in (4, 7, 33, 64))  # These stream.

@@ -22,6 +22,7 @@ def test_every_kernel_compiles(contraction, name):
     cases = [
         ("dot", [matrix.T, matrix], matrix, {}),
         ("dot", [matrix, matrix.T], matrix, {}),
+        ("dot", [matrix[:9], matrix], matrix[:9], {}),
         ("dot", [matrix[:2], matrix.T], matrix[:2, ::-1], {}),
         ("conv", [image, np.empty((3, 3, 1, 5), "float32")], image, {"groups": 5, **slide}),
         ("window_max", [image], image, pool),
