@@ -166,7 +166,9 @@ class _Driver:
                 with fn.when(fn.binary("and", is_last, self.has_epilogue)):
                     source = self.epilogue_words, call.sums, schedule.sums_row_step
                     where = result_batch, row, call.rows, first_column, columns
-                    call_pointer(fn, self.epilogue, [*source, *where])
+                    # Lines past the block are another thread's, and must not be fetched.
+                    ahead = fn.intrinsic("smin", fn.sub(remaining, call.rows), call.rows)
+                    call_pointer(fn, self.epilogue, [*source, *where, ahead])
 
     def _pack(self, source: Value, depth: Value, columns: Value) -> None:
         fn = self.fn

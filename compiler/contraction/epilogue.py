@@ -88,12 +88,12 @@ class _Cursor:
 
     def __init__(self, fn: Function, layout: _Layout, words: Reader, corner: Sequence[Value]):
         self._fn, self.layout = fn, layout
-        batch, first_column, strip_rows = corner
+        batch, first_column, rows_ahead = corner
         batches, self._rows = words.walk(), words.walk()
         (self._stride,) = words.integers(1)
         self._corner = fn.add(batches.at(fn, batch), fn.mul(first_column, self._stride))
         self._start = self.offset = self._corner
-        self.strip_step = fn.mul(strip_rows, self._rows.stride)
+        self.strip_step = fn.mul(rows_ahead, self._rows.stride)
 
     def move_to_row(self, row: Value) -> None:
         fn, (even_rows, repeats_rows, _) = self._fn, self.layout
@@ -113,10 +113,10 @@ class _Cursor:
 
 def _epilogue_ir(structure: _Structure, emit: Emit | None) -> str:
     element, lanes, has_narrow_blocks, layouts, reads, writes = structure
-    fn = Function(parameters=["ptr"] * 2 + ["i64"] * 6, returns="void")
-    _, sums, sums_row_step, batch, first_row, rows, first_column, columns = fn.parameters
+    fn = Function(parameters=["ptr"] * 2 + ["i64"] * 7, returns="void")
+    _, sums, sums_row_step, batch, first_row, rows, first_column, columns, rows_ahead = fn.parameters
     words = Reader(fn)
-    cursors = [_Cursor(fn, layout, words, (batch, first_column, rows)) for layout in layouts]
+    cursors = [_Cursor(fn, layout, words, (batch, first_column, rows_ahead)) for layout in layouts]
     readers, writers = (
         [(words.pointer(), kind, cursors[layout]) for kind, layout in operands]
         for operands in (reads, writes)
