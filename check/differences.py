@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twinstep.check.static_lane import Trace
+from twinstep.check.static_lane import UNTRACKED, Trace
 from twinstep.check.subject import random_like
 from twinstep.check.tolerance import Mismatch
 from twinstep.check.widened import Widened, value_of, widen
 from twinstep.framework.dtypes import Array
 from twinstep.framework.ir import Instruction
 from twinstep.framework.passes import prune
+from twinstep.framework.variable import Var
 
 _GROUPS = 8  # a model's many parameters share this many directions
 _NUDGES = (1e-3, 1e-2, 1e-1)
@@ -49,13 +50,23 @@ class _Point:
     """The results of one differentiation, weighted by their upstream gradients, near one point."""
 
     def __init__(
-        self, trace: Trace, stage: int, arrays: Sequence[Array], hold_detached: bool
+        self,
+        trace: Trace,
+        stage: int,
+        arrays: Sequence[Array],
+        hold_detached: bool,
+        origin: _Point | None = None,
     ) -> None:
+        """Evaluate at `arrays`. Values that pass through `UNTRACKED` stay as at `origin`."""
+
+        def left_behind(call: Instruction, operands: list[Array]) -> list[Array]:
+            return [origin.values[call.outputs[0]]] if origin and call.op is UNTRACKED else operands
+
         self.trace, self.arrays, self.hold_detached = trace, list(map(widen, arrays)), hold_detached
         upstream, self.sources = trace.stages[stage]
         outputs = dict(zip(trace.labels, trace.program.outputs, strict=True))
         whole = Widened(trace.program, trace.arrays)
-        self.values = whole.values(self.arrays)
+        self.values: dict[Var, Array] = whole.values(self.arrays, before=left_behind)
         self.grads = {label: value_of(outputs[label], self.values) for label in self.sources}
         self.forward = Widened(prune(trace.program, map(outputs.get, upstream)), trace.arrays)  # type: ignore[arg-type]
         self.centre = [value_of(outputs[label], self.values) for label in upstream]
@@ -63,9 +74,10 @@ class _Point:
         self.epsilon = whole.epsilon
         self.step = self.epsilon ** (1 / 3)
 
-    def _held(self, call: Instruction) -> dict[int, Array]:
-        positions = self.trace.detached.get(call, ()) if self.hold_detached else ()
-        return {at: value_of(call.inputs[at], self.values) for at in positions}
+    def _held(self, call: Instruction, operands: list[Array]) -> list[Array]:
+        for at in self.trace.detached.get(call, ()) if self.hold_detached else ():
+            operands[at] = value_of(call.inputs[at], self.values)
+        return operands
 
     def _slope(self, direction: Direction, step: float) -> tuple[float, float]:
         """Return a one-sided difference quotient, and the size of its rounding error."""
@@ -74,7 +86,7 @@ class _Point:
             for at, x in enumerate(self.arrays)
         ]
         try:
-            outputs = self.forward(moved, held=self._held)
+            outputs = self.forward(moved, before=self._held)
         except (ArithmeticError, IndexError, ValueError):  # the step left the function's domain
             return math.nan, math.nan
         if [x.shape for x in outputs] != [x.shape for x in self.centre]:
@@ -168,7 +180,7 @@ def wrong_gradient(trace: Trace, strict: bool, seed: int) -> Mismatch | None:
         wrong = []
         for size in _NUDGES:
             try:
-                nearby = _Point(trace, stage, _nudged(trace, stage, size, rng), not strict)
+                nearby = _Point(trace, stage, _nudged(trace, stage, size, rng), not strict, point)
             except (ArithmeticError, IndexError, ValueError):
                 continue
             verdict, detail = nearby.judge(labels, rng)

@@ -187,11 +187,12 @@ class Examination:
             _fail(self._tolerance.inaccuracy())
 
     def _differences(self) -> None:
-        if self.subject.differences:
-            trace = self.trace
-            if trace.calls_layers:
-                trace = build(self.subject, self._eager_run, opaque=True)
-            _fail(wrong_gradient(trace, self.subject.strict, self.subject.seed))
+        subject = self.subject
+        judge = functools.partial(wrong_gradient, strict=subject.strict, seed=subject.seed)
+        # A value that ties with its own detached copy does so at every point nearby too, unless
+        # the copy stays behind. That takes another Program, so it is built only to confirm.
+        if subject.differences and (self.trace.calls_layers or judge(self.trace)):
+            _fail(judge(build(subject, self._eager_run, opaque=True, separate=not subject.strict)))
 
 
 def _fail(mismatch: Mismatch | None) -> None:

@@ -10,7 +10,7 @@ from twinstep.check.eager_lane import EagerRun, undone
 from twinstep.check.opaque import watching_layers
 from twinstep.check.subject import AFTERWARDS, Results, Subject, evaluate
 from twinstep.framework import random
-from twinstep.framework.context import Context, using
+from twinstep.framework.context import Context, context, using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.interpreter import interpret
 from twinstep.framework.ir import Instruction, Program
@@ -21,6 +21,9 @@ from twinstep.framework.variable import Var
 from twinstep.static.building import StaticMode, declared_type
 
 Execute: TypeAlias = Callable[[list[Array]], Sequence[Array]]
+
+# A copy of an operand that takes no gradient, which finite differences can move by itself.
+UNTRACKED: Op[Tensor] = Op("untracked", lambda x: x, lambda x: x, moves=True)
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Tracer(StaticMode):
     def __init__(self, may_read: bool) -> None:
         super().__init__(Program(), Program())
         self.may_read, self.has_read = may_read, False
+        self.separates = False  # whether a recorded op takes its untracked operands as copies
         self.values: dict[Var, Array] = {}
         self.detached: dict[Instruction, list[int]] = {}
         self.calls: list[tuple[Op[Any], Any]] | None = None  # if set, each op with its result
@@ -86,6 +90,8 @@ class Tracer(StaticMode):
         self, op: Op[Any], tensors: Sequence[Tensor], attrs: dict[str, Any], overwrite: bool = False
     ) -> Any:
         """Append the call, and note which of its operands are untracked."""
+        if self.separates and context.recording:
+            tensors = self._separated(tensors)
         result = super().apply(op, tensors, attrs, overwrite)
         call = self.program.instructions[-1]
         recorded = any(x._node for x in ([result] if isinstance(result, Tensor) else result))
@@ -96,14 +102,29 @@ class Tracer(StaticMode):
             self.calls.append((op, result))
         return result
 
+    def _separated(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not any(self.own(x)._node for x in tensors):
+            return tensors
+        computed = [x.dtype.differentiable and self.own(x)._data.constant is None for x in tensors]
+        return [
+            UNTRACKED(x) if varies and self.own(x)._node is None else x
+            for x, varies in zip(tensors, computed, strict=True)
+        ]
+
 
 def build(
-    subject: Subject, eager_run: EagerRun | None = None, *, opaque: bool = False, repeats: int = 1
+    subject: Subject,
+    eager_run: EagerRun | None = None,
+    *,
+    opaque: bool = False,
+    separate: bool = False,
+    repeats: int = 1,
 ) -> Trace:
     """Build the Program. State that both modes know joins its outputs and eager's results.
 
     Gradients need the eager run, for its upstream gradients. `opaque` makes each call of a PyLayer
-    one op. The Program holds `repeats` steps.
+    one op, and `separate` passes the function's detached values through `UNTRACKED`. The Program
+    holds `repeats` steps.
     """
     eager = eager_run or EagerRun({}, {}, {})
     tracer = Tracer(subject.reads)
@@ -113,6 +134,7 @@ def build(
             array, unknown = subject.inputs[name], subject.unknown.get(name, ())
         else:
             array, unknown = eager.upstream[name], ()
+            tracer.separates = False  # the function has returned
         shape = [None if axis in unknown else size for axis, size in enumerate(array.shape)]
         tensor = tracer.add_input(declared_type(shape, array.dtype, "data"))
         tensor.name = name if result is None else f"upstream_{len(tracer.program.inputs)}"
@@ -123,10 +145,11 @@ def build(
     results: dict[str, Tensor] = {}
     with undone(subject.seed), using(mode=tracer), watching_layers(opaque) as layers:
         for _ in range(repeats):
+            tracer.separates = separate
             stages = evaluate(subject, feed, results, written=eager.results)
         outputs = {label: tracer.own(result)._data for label, result in results.items()}
     if tracer.has_read and repeats < subject.steps:  # each step may read other values
-        return build(subject, eager, opaque=opaque, repeats=subject.steps)
+        return build(subject, eager, opaque=opaque, separate=separate, repeats=subject.steps)
     for name, array in subject.inputs.items():
         if name + AFTERWARDS in outputs:
             eager.results.setdefault(name + AFTERWARDS, array)

@@ -8,7 +8,6 @@ numbers are rounded at random. A fixed cap for each dtype bounds it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from twinstep.check.subject import Results, is_inexact
 from twinstep.check.widened import Widened, epsilon, widen
 from twinstep.framework import dtypes
 from twinstep.framework.dtypes import Array, DType, as_dtype
+from twinstep.framework.ir import Instruction
 from twinstep.prim.decomposition import decompose
 
 # For each dtype: the units in the last place that always pass, and the cap on the relative error.
@@ -30,6 +30,11 @@ LIMITS = {
 _MARGIN = 8  # a lane may err this many times more than what was measured
 _SAMPLES = 8
 _GRID_ULPS = 4
+# The primitives that combine many terms, in an order that each back end chooses.
+_ACCUMULATING = frozenset({
+    "reduce_sum", "reduce_prod", "sum_to", "cumsum", "scatter_add", "window_scatter",
+    "dot", "conv", "conv_input_grad", "conv_weight_grad",
+})  # fmt: skip
 
 
 class Mismatch(NamedTuple):
@@ -90,23 +95,39 @@ def worst_element(label: str, got: Array, want: Array, allowed: Any) -> Mismatch
     return Mismatch("value", label, f"{got[at]!s}{where}, expected {want[at]!s} ({count})")
 
 
-def _random_rounding(rng: np.random.Generator, ulps: float) -> Callable[[Array, DType], Array]:
-    """Return a rounding to a randomly placed grid. Equal numbers stay equal, so ties stay ties."""
-    stretch = rng.uniform(1, 2)
+class _Grid:
+    """A rounding to a randomly placed grid. Equal numbers stay equal, so ties stay ties."""
 
-    def rounded(array: Array, dtype: DType) -> Array:
+    def __init__(self, rng: np.random.Generator, ulps: float) -> None:
+        self._rng, self._ulps, self._stretch = rng, ulps, rng.uniform(1, 2)
+
+    def __call__(self, array: Array, dtype: DType) -> Array:
         if not dtype.differentiable:
             return array
         if dtype.kind == "c":
-            parts = [rounded(part, dtypes.real_part(dtype)) for part in (array.real, array.imag)]
+            parts = [self(part, dtypes.real_part(dtype)) for part in (array.real, array.imag)]
             return np.where(np.isfinite(array), parts[0] + 1j * parts[1], array)
-        spacing = epsilon(dtype) * (ulps / _GRID_ULPS if dtype.is_half else ulps)
-        fraction, exponent = np.frexp(array * stretch)
-        moved = np.ldexp(np.rint(fraction / spacing) * spacing, exponent) / stretch
+        spacing = epsilon(dtype) * (self._ulps / _GRID_ULPS if dtype.is_half else self._ulps)
+        fraction, exponent = np.frexp(array * self._stretch)
+        moved = np.ldexp(np.rint(fraction / spacing) * spacing, exponent) / self._stretch
         exact = np.frexp(array)[0] * 16 % 1 == 0  # small integers and halves are where kinks are
         return np.where(exact | ~np.isfinite(moved), array, moved)
 
-    return rounded
+    def reordered(self, call: Instruction, arrays: list[Array]) -> list[Array]:
+        """Round a sum's terms, or its total, on a grid of their own.
+
+        Two sums of the same terms in different orders differ, and on one grid they would cancel.
+        """
+        if call.op.name not in _ACCUMULATING:
+            return arrays
+        own, dtype = _Grid(self._rng, self._ulps), call.outputs[0].type.dtype
+        dtype = dtypes.float32 if dtype.is_half else dtype
+        return [own(x, dtype) if is_inexact(x) else x for x in arrays]
+
+    def results(self, call: Instruction, arrays: list[Array]) -> list[Array]:
+        """Round an instruction's results to their declared dtypes."""
+        pairs = zip(self.reordered(call, arrays), call.outputs, strict=True)
+        return [self(x, var.type.dtype) for x, var in pairs]
 
 
 class Tolerance:
@@ -134,9 +155,13 @@ class Tolerance:
         spread = {label: np.zeros(own.shape) for label, own in self.eager.items()}
         centre = None
         for sample in range(_SAMPLES + 1):
-            rounding = _random_rounding(rng, ulps) if sample else lambda array, dtype: array
-            execute: Execute = functools.partial(run, rounding=rounding) if throughout else run
-            arrays = [rounding(widen(x), as_dtype(x.dtype)) for x in self.trace.arrays]
+            execute: Execute = run
+            arrays = list(map(widen, self.trace.arrays))
+            if sample:
+                grid = _Grid(rng, ulps)
+                arrays = [grid(widen(x), as_dtype(x.dtype)) for x in self.trace.arrays]
+                if throughout:
+                    execute = functools.partial(run, before=grid.reordered, after=grid.results)
             try:
                 moved = self.trace.run(execute, arrays)
             except (ArithmeticError, IndexError, ValueError):

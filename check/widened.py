@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from twinstep.framework.passes import bind_inputs, bound_attrs
 from twinstep.framework.sizes import Bindings, bind_shape
 from twinstep.framework.types import type_of
 from twinstep.framework.variable import Var
+
+# Takes an instruction with its operands, or with its results, and returns those to use instead.
+Change: TypeAlias = Callable[[Instruction, list[Array]], list[Array]]
 
 _WIDE = {"f": dtypes.float64, "c": dtypes.complex128}
 _MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
@@ -53,22 +56,17 @@ class Widened:
         self,
         arrays: Sequence[Array],
         *,
-        rounding: Callable[[Array, DType], Array] = lambda array, dtype: array,
-        held: Callable[[Instruction], Mapping[int, Array]] = lambda call: {},
+        before: Change = lambda call, operands: operands,
+        after: Change = lambda call, results: results,
     ) -> dict[Var, Array]:
-        """Return the value of every variable.
-
-        `rounding` changes each result, given its declared dtype. `held` gives operands, by
-        position, that an instruction takes instead of the computed ones.
-        """
+        """Return the value of every variable. `before` changes operands, and `after` results."""
         bindings = dict(self._bindings)
         values = dict(zip(self.program.inputs, map(widen, arrays), strict=True))
         for call in self.program.instructions:
-            operands = [value_of(var, values) for var in call.inputs]
-            for position, operand in held(call).items():
-                operands[position] = operand
-            for var, result in zip(call.outputs, self._run(call, operands, bindings), strict=True):
-                values[var] = rounding(widen(result), var.type.dtype)
+            operands = before(call, [value_of(var, values) for var in call.inputs])
+            results = after(call, list(map(widen, self._run(call, operands, bindings))))
+            for var, result in zip(call.outputs, results, strict=True):
+                values[var] = result
                 if call.op.dynamic:
                     bind_shape(var.type.shape, result.shape, bindings)
         return values

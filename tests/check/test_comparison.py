@@ -192,3 +192,37 @@ def test_adam_on_a_gradient_that_is_only_rounding_noise_raises_no_alarm():
 def test_a_wrong_gradient_is_caught_at_any_magnitude(size):
     root = Op("root", lambda x: x, np.sqrt, lambda g, out: g / out)
     assert failed(compare(root, np.array([size, 3 * size]))) == {"reference": "gradient"}
+
+
+def cancelling(x, picks):
+    """Its gradient is a sum less the same terms added up in another order, which is 0."""
+    return x - twinstep.gather(x, picks, axis=1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [5, 33])
+def test_sums_that_cancel_raise_no_alarm(count, dtype):
+    for seed in range(4):
+        assert_consistent(cancelling, X[:, :1].astype(dtype), np.zeros(count, "int64"), seed=seed)
+
+
+def test_an_error_as_small_as_a_sums_rounding_is_caught_where_no_sum_explains_it():
+    leaky = Op("leaky", lambda x: x, np.zeros_like, composite=lambda x: x - x + 1.2e-7)
+    assert compare(leaky, X, order=0).culprit.op == "leaky"
+    # These terms are a hundredth of the size, and so is their rounding.
+    report = compare(lambda x: x.sum(1) - x.flip(1).sum(1) + leaky(x[:, 0]), X / 100, order=0)
+    assert report.culprit.op == "leaky"
+
+
+@pytest.mark.parametrize(
+    "tied",
+    [
+        lambda y: twinstep.maximum(y.detach(), twinstep.minimum(y, y.detach())),
+        lambda y: F.relu(y - y.detach()) - F.relu(y.detach() - y),
+        lambda y: twinstep.stack([y.exp(), y.detach().exp()]).min(0).maximum(y.detach().exp()),
+    ],
+)
+def test_a_tie_with_a_detached_copy_is_no_alarm_and_hides_no_fault(tied):
+    assert_consistent(lambda x: tied(x.tanh()), X)
+    wrong = Op("wrong", lambda x: x, np.sin, lambda g, x: g * x.cos() * 1.01)
+    assert compare(lambda x: tied(x.tanh()) + wrong(x), X).culprit.op == "wrong"
