@@ -12,6 +12,7 @@ from typing import Any, Unpack
 from twinstep.framework import dtypes
 from twinstep.framework.operands import full
 from twinstep.framework.ops import elementwise as ew
+from twinstep.framework.ops import reduce
 from twinstep.framework.ops import window as ops
 from twinstep.framework.ops.matmul import dot, swap_last
 from twinstep.framework.ops.shape import concat, reshape, slice_, sum_to, transpose, update_slice
@@ -122,6 +123,7 @@ def _window_scatter(
 
 
 OPS["sum_to"].fallback = sum_to  # by the time a device runs it, the sizes are known
+reduce.require_elements.fallback = lambda x, *, axes: x  # its shape rule is all that it does
 ops.conv.fallback = _conv
 ops.conv_input_grad.fallback = _conv_input_grad
 ops.conv_weight_grad.fallback = _conv_weight_grad

@@ -16,7 +16,7 @@ from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.checks import reduced, require_axis, require_dtype
 from twinstep.framework.ops.shape import broadcast_to, flip_axis, reshape
 from twinstep.framework.registry import Op, register_op
-from twinstep.framework.sizes import Shape, product
+from twinstep.framework.sizes import Shape, known, product
 from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 
@@ -121,6 +121,28 @@ reduce_max = register_op(
 )
 reduce_min = register_op(
     "reduce_min", _reduction_type("bif"), _extreme(np.minimum), _extreme_grad, primitive=True
+)
+
+
+def nonempty(x: Tensor, *, axes: Axes) -> Tensor:
+    """Return `x`, and raise as `max` does if one of `axes` is empty, or turns out to be."""
+    sizes = [x._type.shape[axis] for axis in axes]
+    return x if known(sizes) and all(sizes) else require_elements(x, axes=axes)
+
+
+def _nonempty_type(x: TensorType, *, axes: Axes) -> TensorType:
+    _reduction_type("bif", allow_empty=False)(x, axes=axes, keepdim=True)
+    return x
+
+
+require_elements = register_op(
+    "nonempty",
+    _nonempty_type,
+    lambda x, *, axes: x,
+    lambda g: g,
+    primitive=True,
+    moves=True,
+    settle=nonempty,
 )
 max_ = register_op(
     "max",

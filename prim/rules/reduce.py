@@ -6,8 +6,15 @@ from twinstep.framework.ops import reduce
 from twinstep.framework.sizes import derive, product
 from twinstep.framework.tensor import Tensor
 
-reduce.max_.rule(reduce.reduce_max)
-reduce.min_.rule(reduce.reduce_min)
+
+@reduce.max_.rule
+def _max(x: Tensor, *, axes: reduce.Axes, keepdim: bool) -> Tensor:
+    return reduce.reduce_max(reduce.nonempty(x, axes=axes), axes=axes, keepdim=keepdim)
+
+
+@reduce.min_.rule
+def _min(x: Tensor, *, axes: reduce.Axes, keepdim: bool) -> Tensor:
+    return reduce.reduce_min(reduce.nonempty(x, axes=axes), axes=axes, keepdim=keepdim)
 
 
 @reduce.mean.rule

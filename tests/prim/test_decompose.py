@@ -71,3 +71,15 @@ def test_matmul_and_its_gradients_against_einsum(run, x_batch, y_batch, flags):
     expected.append(linear_gradient(lambda unit: product(x, unit), y))
     for actual, wanted in zip(run(with_gradients, x, y, upstream), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+def test_the_extreme_of_an_axis_that_turns_out_empty_raises(name):
+    program = ts.static.Program()
+    with ts.static.program_guard(program):
+        y = getattr(ts, name)(ts.static.data("x", [-1, 2]), axis=0)
+    lowered, executor = ts.prim.decompose(program), ts.static.Executor()
+    x = np.array([[1, 4], [3, 2]], "float32")
+    np.testing.assert_array_equal(executor.run(lowered, {"x": x}, [y])[0], getattr(x, name)(0))
+    with pytest.raises(ValueError, match="no elements to choose from"):
+        executor.run(lowered, {"x": x[:0]}, [y])
