@@ -16,7 +16,7 @@ from twinstep.framework.errors import op_error
 from twinstep.framework.operands import TensorLike, as_shape, as_size, as_tensor, astype
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops import search
-from twinstep.framework.ops.checks import broadcast_shapes
+from twinstep.framework.ops.checks import broadcast_shapes, same_shape
 from twinstep.framework.ops.random import random_bits
 from twinstep.framework.registry import register_op
 from twinstep.framework.sizes import Shape
@@ -112,7 +112,7 @@ def _normal(maths: Any, *words: Any) -> Any:
 # One op, so that eager mode pays for one call when the tensor is small and fuses it when large.
 _normal_from_bits = register_op(
     "normal_from_bits",
-    lambda first, second: first.like(dtype=dtypes.float32),
+    lambda first, second: first.like(same_shape(first.shape, second.shape), dtypes.float32),
     functools.partial(_normal, np),
     composite=functools.partial(_normal, ew),
 )

@@ -117,7 +117,14 @@ def _batch_norm_grad(
     return grad_x, *(blocked_sum(part, axes=axes, keepdim=False) for part in (grad * unit, grad))
 
 
+def _batch_norm_grad_types(
+    grad: TensorType, x: TensorType, weight: TensorType, *, axis: int, epsilon: float
+) -> tuple[TensorType, ...]:
+    same_shape(grad.shape, x.shape)
+    return _batch_norm_types(x, weight, weight, weight, weight, axis=axis)
+
+
 # Returns the gradients of the input, the weight and the bias.
 batch_norm_grad: Op[tuple[Tensor, ...]] = register_op(
-    "batch_norm_grad", lambda grad, x, weight, **_: (x, weight, weight), _batch_norm_grad
+    "batch_norm_grad", _batch_norm_grad_types, _batch_norm_grad
 )

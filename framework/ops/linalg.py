@@ -14,7 +14,7 @@ from twinstep.framework import dtypes
 from twinstep.framework.dtypes import Array
 from twinstep.framework.operands import astype, full_like
 from twinstep.framework.ops import elementwise as ew
-from twinstep.framework.ops.checks import require_dtype, same_shape, same_size
+from twinstep.framework.ops.checks import broadcast_shapes, require_dtype, same_shape, same_size
 from twinstep.framework.ops.complex import conj, imag
 from twinstep.framework.ops.matmul import swap_last
 from twinstep.framework.ops.reduce import sum_over
@@ -255,9 +255,16 @@ def _pinv_grad(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return left - x @ (out @ left) + right - right @ out @ x - back @ g @ back
 
 
+def _pinv_type(x: TensorType, rcond: TensorType, *, hermitian: bool) -> TensorType:
+    *batch, rows, columns = (_square if hermitian else _matrices)(x).shape
+    spread = broadcast_shapes(tuple(batch), rcond.shape)
+    same_shape(spread, tuple(batch), "the shapes of rcond and the batch")
+    return x.like((*batch, columns, rows))
+
+
 pinv = register_op(
     "pinv",
-    lambda x, rcond, *, hermitian: _matrices(x).like((*x.shape[:-2], *x.shape[:-3:-1])),
+    _pinv_type,
     lambda x, rcond, *, hermitian: np.linalg.pinv(x, rcond, hermitian),
     [_pinv_grad],
 )

@@ -31,6 +31,13 @@ def _loss_type(
     return logits.like(() if average else label.shape)
 
 
+def _loss_grad_type(
+    grad: TensorType, logits: TensorType, label: TensorType, **attrs: Any
+) -> TensorType:
+    same_shape(grad.shape, _loss_type(logits, label, **attrs).shape)
+    return logits
+
+
 def _marks(logits: Array, label: Array, axis: int, ignore_index: int) -> tuple[Any, Any]:
     """Return which rows count, and where their labelled logits are."""
     label = label.reshape(*logits.shape[:axis], 1, *logits.shape[axis + 1 :])
@@ -60,6 +67,4 @@ cross_entropy = register_op(
     _loss,
     [lambda g, logits, label, **attrs: cross_entropy_grad(g, logits, label, **attrs)],
 )
-cross_entropy_grad: Op[Tensor] = register_op(
-    "cross_entropy_grad", lambda grad, logits, label, **_: logits, _loss_grad
-)
+cross_entropy_grad: Op[Tensor] = register_op("cross_entropy_grad", _loss_grad_type, _loss_grad)

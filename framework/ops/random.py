@@ -21,9 +21,14 @@ from twinstep.framework.types import TensorType
 DROPOUT_GRID = 2**24
 
 
-def _bits_type(key: TensorType, *, shape: Shape) -> TensorType:
+def require_key(key: TensorType) -> None:
+    """Require the type of a random key."""
     if key.dtype is not dtypes.int64 or key.shape != (2,):
         raise TypeError("the key must be int64[2]")
+
+
+def _bits_type(key: TensorType, *, shape: Shape) -> TensorType:
+    require_key(key)
     return key.like(shape, dtypes.int32)
 
 
@@ -57,14 +62,20 @@ def kept_scale(p: float, upscale: bool) -> float:
     return 1 / (1 - p) if upscale and p < 1 else 1.0
 
 
+def _dropout_grad_type(grad: TensorType, mask: TensorType, **_: float) -> TensorType:
+    spread = broadcast_shapes(grad.shape, mask.shape)
+    same_shape(spread, grad.shape, "the shapes of the mask and input")
+    return grad
+
+
 def _dropout_types(
     x: TensorType, key: TensorType, *, p: float, upscale: bool, mask_shape: Shape
 ) -> tuple[TensorType, ...]:
     require_dtype("f", x)
     if not 0 <= p <= 1:
         raise ValueError(f"p must be between 0 and 1, not {p}")
-    same_shape(broadcast_shapes(x.shape, mask_shape), x.shape, "the shapes of the mask and input")
-    return x, _bits_type(key, shape=mask_shape).like(dtype=dtypes.bool_)
+    mask = _bits_type(key, shape=mask_shape).like(dtype=dtypes.bool_)
+    return _dropout_grad_type(x, mask), mask
 
 
 def _dropout_grad(grad: Array, mask: Array, *, p: float, upscale: bool) -> Array:
@@ -97,7 +108,7 @@ dropout = register_op(
 )
 dropout_grad: Op[Tensor] = register_op(
     "dropout_grad",
-    lambda grad, mask, **_: grad,
+    _dropout_grad_type,
     _dropout_grad,
     [lambda g, mask, **attrs: dropout_grad(g, mask, **attrs)],
 )

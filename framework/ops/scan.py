@@ -11,7 +11,7 @@ from twinstep.framework import dtypes
 from twinstep.framework.dtypes import Array
 from twinstep.framework.operands import full
 from twinstep.framework.ops import elementwise as ew
-from twinstep.framework.ops.checks import replaced, require_axis, require_dtype
+from twinstep.framework.ops.checks import replaced, require_axis, require_dtype, same_shape
 from twinstep.framework.ops.shape import concat, flip_axis, slice_axis
 from twinstep.framework.registry import Op, register_op
 from twinstep.framework.tensor import Tensor
@@ -19,8 +19,9 @@ from twinstep.framework.types import TensorType
 
 
 def _scan_type(x: TensorType, terms: TensorType | None = None, *, axis: int) -> TensorType:
-    require_dtype("ifc", x)
+    require_dtype("ifc", x, terms or x)
     require_axis(x, axis)
+    same_shape(x.shape, (terms or x).shape)
     return x
 
 

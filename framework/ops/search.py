@@ -19,6 +19,7 @@ from twinstep.framework.ops.checks import (
     same_shape,
 )
 from twinstep.framework.ops.index import require_in_range, scatter_add, take
+from twinstep.framework.ops.random import require_key
 from twinstep.framework.registry import Op, register_op
 from twinstep.framework.sizes import Extent, known, new_symbol
 from twinstep.framework.tensor import Tensor
@@ -107,6 +108,7 @@ searchsorted = register_op("searchsorted", _searchsorted_type, _searchsorted)
 
 def _groups_types(x: TensorType) -> tuple[TensorType, ...]:
     require_dtype("bif", x)
+    require_axis(x, 0)
     groups = x.like([new_symbol()], dtypes.int64)
     return groups, groups.like(x.shape[:1]), groups
 
@@ -185,6 +187,7 @@ def _combine_grad(
 
 def _combine_type(x: TensorType, index: TensorType, updates: TensorType, *, how: str) -> TensorType:
     require_dtype("if", x, updates)
+    same_shape(x.shape, (x.size,), "the shapes of the input and a vector")
     same_shape(index.shape, updates.shape)
     return x
 
@@ -208,18 +211,17 @@ def _sample(key: Array, *parameters: Array, distribution: str) -> Array:
     return np.asarray(_DISTRIBUTIONS[distribution](_generator(key), *parameters), np.float64)
 
 
+def _sample_type(key: TensorType, *parameters: TensorType, distribution: str) -> TensorType:
+    require_key(key)
+    return key.like(broadcast_shapes(*(one.shape for one in parameters)), dtypes.float64)
+
+
 # Draws from the NumPy distribution of that name.
-sample = register_op(
-    "sample",
-    lambda key, *parameters, distribution: key.like(
-        broadcast_shapes(*(one.shape for one in parameters)), dtypes.float64
-    ),
-    _sample,
-    [None],
-)
+sample = register_op("sample", _sample_type, _sample, [None])
 
 
 def _multinomial_type(key: TensorType, x: TensorType, *, count: int, replace: bool) -> TensorType:
+    require_key(key)
     require_dtype("f", x)
     if x.ndim not in (1, 2) or count < 1:
         raise ValueError("the weights must be 1-D or 2-D, and the number of samples positive")
