@@ -15,6 +15,7 @@ import importlib
 import itertools
 import os
 import random
+import resource
 import sys
 import tempfile
 import time
@@ -28,8 +29,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import twinstep.compiler.runner
+from twinstep.check.cases import patterns
 from twinstep.check.cases.table import entries
-from twinstep.check.lanes import ACCURACY, COMPOSITE, DIFFERENCES, EXPECTED, Examination
+from twinstep.check.lanes import (
+    ACCURACY,
+    COMPILED,
+    COMPOSITE,
+    DIFFERENCES,
+    EXPECTED,
+    SHAPE_RULES,
+    STRESSED,
+    Examination,
+)
 from twinstep.check.sweep import FUZZ, Task, table_tasks
 from twinstep.check.tolerance import distance
 from twinstep.check.widened import widen
@@ -40,8 +51,11 @@ SOURCES = ["framework/ops/*.py", "prim/rules/*.py", "compiler/loops/*.py"]
 SOURCES += [f"compiler/{name}.py" for name in ("simplify", "builder", "fusion", "padding", "arena")]
 AREAS = ["kernel", "shape rule", "gradient rule", "composite rule", "compiler pass"]
 PRELOAD = ["__main__", "scipy.special", "scipy.linalg", "ml_dtypes"]
-UNCOMPILED = [COMPOSITE, EXPECTED, ACCURACY, DIFFERENCES]
-SECONDS_PER_FAULT = 6  # of processor time
+UNCOMPILED = [SHAPE_RULES, COMPOSITE, EXPECTED, ACCURACY, DIFFERENCES]
+# Both are processor time, so that a busy machine changes no verdict.
+SECONDS_PER_FAULT = 10
+ENDLESS = 90  # a worker that has computed for this long is in a loop, and is ended
+STALLED = 900  # seconds by the clock, after which a fault counts as undecided
 RESHAPING = {"reshape", "_shaped", "sum_to", "swap_last", "transpose", "broadcast_to", "squeeze"}
 
 
@@ -129,8 +143,8 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-def plant(fault: Fault) -> None:
-    """Give every live function of the file the code that it has after the edit."""
+def plant(fault: Fault) -> bool:
+    """Give every live function of the file its code after the edit, and tell if any changed."""
     path = ROOT / fault.file
     importlib.import_module("twinstep." + fault.file.removesuffix(".py").replace("/", "."))
     tree = ast.parse(path.read_text())
@@ -149,11 +163,14 @@ def plant(fault: Fault) -> None:
     changes = {
         old: edited.get((old.co_qualname, old.co_firstlineno, at)) for at, old in _numbered(before)
     }
+    changed = False
     for function in gc.get_objects():
         if type(function) is types.FunctionType and function.__code__.co_filename == str(path):
             code = changes.get(function.__code__)
             if code is not None and code.co_freevars == function.__code__.co_freevars:
+                changed |= code != function.__code__
                 function.__code__ = code
+    return changed
 
 
 def _numbered(module: types.CodeType) -> Iterator[tuple[int, types.CodeType]]:
@@ -178,20 +195,25 @@ def reached(job: tuple[Trial, frozenset[tuple[str, int]]]) -> set[tuple[str, int
 
     sys.settrace(trace)
     try:
-        Examination(task.subject(), None if compiled else [COMPOSITE])
+        Examination(task.subject(), [COMPOSITE, COMPILED, STRESSED][: 3 if compiled else 1])
     finally:
         sys.settrace(None)
     return found & lines | {(file, 0) for file, _ in found}
 
 
-def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]]:
-    """Return the first case that fails, or else the results of those that there was time for."""
+def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]] | None:
+    """Return the first case that fails, or else the results of those that there was time for.
+
+    None means that the fault could not be planted.
+    """
     fault, tasks = job
-    if fault is not None:
-        plant(fault)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (ENDLESS, ENDLESS + 1))
+    if fault is not None and not plant(fault):
+        return None
     results = []
     for task, compiled in tasks:
-        if fault is not None and time.process_time() > SECONDS_PER_FAULT:
+        if time.process_time() > SECONDS_PER_FAULT:
             break
         examination = Examination(task.subject(), None if compiled else UNCOMPILED)
         if examination.failures:
@@ -209,25 +231,49 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def verdict(fault: Fault, tasks: Sequence[Trial]) -> str:
-    """Return "caught", "missed" (results changed), "no effect" (none did) or "not reached"."""
+    """Return "caught", "missed" (results changed), "no effect" (none did), or why it cannot say."""
 
     def in_new_process(job: tuple[Fault | None, Sequence[Trial]]) -> Any:
-        [(_, result)] = run_isolated(examine, [job], 1, preload=PRELOAD)
+        [(_, result)] = run_isolated(examine, [job], 1, STALLED, PRELOAD)
         return result
 
     if not tasks:
         return "not reached"
     faulty = in_new_process((fault, tasks))
-    if isinstance(faulty, Death):
-        return "caught"
-    clean = in_new_process((None, [faulty] if isinstance(faulty, Trial) else tasks[: len(faulty)]))
+    if faulty is None:
+        return "not planted"
+    clean = in_new_process((None, [faulty] if isinstance(faulty, Trial) else tasks))
     if isinstance(clean, Trial):  # a case that fails without the fault shows nothing
         return verdict(fault, [trial for trial in tasks if trial.task != clean.task])
-    if isinstance(faulty, Trial):
-        return "caught"
+    if isinstance(clean, Death) or (isinstance(faulty, Death) and "SIG" not in faulty.detail):
+        return "undecided"  # a time-out or a Python error in this script is no finding
+    if isinstance(faulty, Trial | Death):
+        return "caught" if isinstance(faulty, Trial) else f"caught ({faulty.detail})"
     with np.errstate(all="ignore"):
         changed = any(map(_differ, itertools.chain(*clean), itertools.chain(*faulty)))
     return "missed" if changed else "no effect"
+
+
+def survey(faults: Sequence[Fault], jobs: int) -> dict[tuple[str, int], list[Task]]:
+    """Return, for the line of each fault, those of a sample of the cases that reach it."""
+    trials = [Trial(Task(FUZZ, 0, number), True) for number in range(150)]
+    for entry in entries():
+        # The cases of several ops each aim at other lines, and there are few of them.
+        is_pattern = entry.function is not None and entry.function.__module__ == patterns.__name__
+        sample = entry.cases() if is_pattern else entry.sample(0, 5 + len(entry.forms) // 5)
+        chosen = [case.seed for case in sample]
+        trials += [
+            Trial(Task(entry.name, 0, position), is_pattern or case.seed == chosen[0])
+            for position, case in enumerate(entry.cases())
+            if case.seed in chosen
+        ]
+    lines = frozenset((fault.file, fault.line) for fault in faults)
+    reaching: dict[tuple[str, int], list[Task]] = defaultdict(list)
+    work = [(trial, lines) for trial in trials]
+    for ((task, _), _), found in run_isolated(reached, work, jobs, preload=PRELOAD):
+        for line in () if isinstance(found, Death) else found:
+            reaching[line].append(task)
+    return reaching
 
 
 def cases_to_try(
@@ -266,27 +312,13 @@ def main() -> None:
     faults = [x for area in AREAS for x in [x for x in possible if x.area == area][:share]]
     faults += [x for x in possible if x.kind == "overwrite for add" and x not in faults]
 
-    survey = [Trial(Task(FUZZ, 0, number), True) for number in range(40)]
-    for entry in entries():
-        chosen = [case.seed for case in entry.sample(0, 5 + len(entry.forms) // 5)]
-        survey += [
-            Trial(Task(entry.name, 0, position), case.seed == chosen[0])
-            for position, case in enumerate(entry.cases())
-            if case.seed in chosen
-        ]
-    lines = frozenset((fault.file, fault.line) for fault in faults)
-    reaching: dict[tuple[str, int], list[Task]] = defaultdict(list)
-    jobs = [(trial, lines) for trial in survey]
-    for ((task, _), _), found in run_isolated(reached, jobs, options.jobs, preload=PRELOAD):
-        for line in () if isinstance(found, Death) else found:
-            reaching[line].append(task)
-
+    reaching = survey(faults, options.jobs)
     plans = [cases_to_try(fault, reaching, rng) for fault in faults]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     with ThreadPoolExecutor(options.jobs) as pool:
         for fault, result in zip(faults, pool.map(verdict, faults, plans), strict=True):
-            counts[fault.area][result] += 1
-            counts["all"][result] += 1
+            counts[fault.area][result.partition(" (")[0]] += 1
+            counts["all"][result.partition(" (")[0]] += 1
             print(f"{result}: {fault}", flush=True)
     for area in [*AREAS, "all"]:
         print(f"{area}: {counts[area].total()} planted, {dict(counts[area])}")

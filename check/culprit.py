@@ -22,6 +22,7 @@ from twinstep.prim.decomposition import decompose
 _PASSES = {
     lanes.EAGER: "its kernel or gradient rule",
     lanes.STATIC: "building the Program",
+    lanes.SHAPE_RULES: "its shape rule",
     lanes.COMPOSITE: "prim.decompose",
     lanes.COMPILED: "lowering",
     lanes.STRESSED: "tiling and threads",
@@ -110,6 +111,8 @@ def find_culprit(examination: Examination, failure: Failure) -> Fragment | None:
         return None
     if raiser := failure.raiser():
         failure.culprit = Culprit(raiser[0], raiser[0], raiser[1], _PASSES[run], "")
+    if run == lanes.SHAPE_RULES:  # the call at fault is not in the Program
+        return None
     try:
         return _search(examination, failure)
     except Exception:

@@ -119,9 +119,14 @@ class _Point:
             direction[at] = np.where(leans, lean * np.abs(free), free) * _reach(x)
         return direction
 
-    def judge(self, labels: Sequence[str], rng: np.random.Generator) -> tuple[Verdict, str]:
+    def keeping_ties(self, labels: Sequence[str], rng: np.random.Generator) -> Direction:
+        """Return a random direction in which equal numbers stay equal, so that a tie is no kink."""
+        pace, phase = rng.uniform(1, 9, 2)
+        arrays = {at: self.arrays[at] for at in map(self.sources.__getitem__, labels)}
+        return {at: np.nan_to_num(np.sin(x.real * pace + phase)) for at, x in arrays.items()}
+
+    def judge(self, labels: Sequence[str], direction: Direction) -> tuple[Verdict, str]:
         """Compare these gradients with the differences along one direction."""
-        direction = self.direction(labels, rng)
         pairs = [(self.grads[label], direction[self.sources[label]]) for label in labels]
         terms = [np.where(along == 0, 0, _inner(grad, along)) for grad, along in pairs]
         claimed = sum(float(term.sum()) for term in terms)
@@ -140,6 +145,20 @@ class _Point:
             return Verdict.NOT_SMOOTH, ""
         detail = f"{claimed:.6g} along a random direction, but finite differences give"
         return Verdict.WRONG, f"{detail} {measured:.6g}"
+
+    def wrong_at_kink(self, labels: Sequence[str], rng: np.random.Generator) -> str | None:
+        """Check what holds by any convention: tied elements share the whole, and it is finite."""
+        if not all(np.isfinite(x).all() for x in self.arrays):
+            return None
+        finite = all(np.isfinite(self.grads[label]).all() for label in labels)
+        direction = (self.keeping_ties if finite else self.direction)(labels, rng)
+        near, far = (np.array(self.central(direction, self.step * n)[::2]) for n in (1, 16))
+        if not np.abs(near - far).sum() < np.abs(near).sum() / 100:
+            return None  # the slopes have no limit, as at the foot of a square root
+        if not finite:
+            return "it is not finite, although the slopes on both sides are"
+        verdict, detail = self.judge(labels, direction)
+        return f"{detail}, with ties kept" if verdict is Verdict.WRONG else None
 
     def is_differentiable(self, labels: Sequence[str], rng: np.random.Generator) -> bool:
         """Tell whether the slope is linear in the direction, which at a tied median it is not."""
@@ -172,7 +191,7 @@ def wrong_gradient(trace: Trace, strict: bool, seed: int) -> Mismatch | None:
     rng = np.random.default_rng(seed)
 
     def check(point: _Point, stage: int, labels: Sequence[str]) -> str | None:
-        verdict, detail = point.judge(labels, rng)
+        verdict, detail = point.judge(labels, point.direction(labels, rng))
         if verdict is Verdict.RIGHT:
             return None
         if verdict is Verdict.WRONG and strict and point.is_differentiable(labels, rng):
@@ -183,7 +202,7 @@ def wrong_gradient(trace: Trace, strict: bool, seed: int) -> Mismatch | None:
                 nearby = _Point(trace, stage, _nudged(trace, stage, size, rng), not strict, point)
             except (ArithmeticError, IndexError, ValueError):
                 continue
-            verdict, detail = nearby.judge(labels, rng)
+            verdict, detail = nearby.judge(labels, nearby.direction(labels, rng))
             if verdict is Verdict.RIGHT:
                 return None
             wrong += [detail] * (verdict is Verdict.WRONG)
@@ -200,4 +219,6 @@ def wrong_gradient(trace: Trace, strict: bool, seed: int) -> Mismatch | None:
                     if own := check(point, stage, [label]):
                         return Mismatch("gradient", label, own)
                 return Mismatch("gradient", ", ".join(group), detail)
+        if strict and labels and not stage and (detail := point.wrong_at_kink(labels, rng)):
+            return Mismatch("gradient", ", ".join(labels), detail)
     return None

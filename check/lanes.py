@@ -11,6 +11,7 @@ import numpy as np
 from twinstep.check.differences import wrong_gradient
 from twinstep.check.eager_lane import EagerRun, run_eager
 from twinstep.check.findings import FAILED, LANES, OK, REFUSED, SKIPPED, Failure, error_text
+from twinstep.check.near_misses import lax_shape_rule
 from twinstep.check.static_lane import Trace, build
 from twinstep.check.subject import Results, Subject
 from twinstep.check.tolerance import Mismatch, Tolerance
@@ -30,6 +31,7 @@ class Run(NamedTuple):
 
 EAGER = Run("eager", "NumPy kernels")
 STATIC = Run("static", "the Program, op by op")
+SHAPE_RULES = Run("static", "shape rules on near misses")
 COMPOSITE = Run("composite", "the decomposed Program")
 COMPILED = Run("compiled", "the fused Program")
 STRESSED = Run("compiled", "the fused Program, tiled and threaded")
@@ -63,6 +65,7 @@ class Examination:
         self.failures: list[Failure] = []
         self.lanes = dict.fromkeys(LANES, SKIPPED)
         later: dict[Run, Callable[[], Results | None]] = {
+            SHAPE_RULES: self._shape_rules,
             COMPOSITE: self._composite,
             COMPILED: self._compiled,
             STRESSED: self._stressed,
@@ -87,7 +90,8 @@ class Examination:
         mismatch = None
         try:
             if raises is not None:
-                if run.lane != "reference" and (run in (EAGER, STATIC) or hasattr(self, "trace")):
+                computes = run.lane != "reference" and run != SHAPE_RULES
+                if computes and (run in (EAGER, STATIC) or hasattr(self, "trace")):
                     compute()
                     mismatch = Mismatch("error", "", f"expected {raises.__name__}, but none came")
             elif (results := compute()) is not None:
@@ -125,6 +129,11 @@ class Examination:
         eager = self.results.get(EAGER, {})
         self._tolerance = Tolerance(self.trace, eager, self.subject.stable)
         return self.trace.run(functools.partial(interpret, self.trace.program))
+
+    def _shape_rules(self) -> None:
+        if self.subject.near_misses:
+            programs = [self.trace.program, decompose(self.trace.program)]
+            _fail(lax_shape_rule(programs, self.trace.arrays))
 
     def _composite(self) -> Results:
         program = decompose(self.trace.program)

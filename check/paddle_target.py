@@ -15,6 +15,7 @@ import numpy as np
 import twinstep
 from twinstep.check import paddle_modes
 from twinstep.check.cases.case import Case
+from twinstep.check.cases.inner_ops import INNER
 from twinstep.check.eager_lane import EagerRun, run_eager
 from twinstep.check.findings import FAILED, OK, REFUSED, Failure, Outcome, error_text
 from twinstep.check.source import argument_list, literal
@@ -27,6 +28,8 @@ MODES = ("eager", "static", "prim")
 _TOLERANCE = 1e-3  # relative: this looks for faults, and not for Paddle's rounding
 _TIMEOUT = 30.0
 _PRELOAD = (__name__, "paddle", "paddle.decomposition")
+_RANDOM = ("random_bits", "dropout", "sample", "multinomial")
+_EAGER_ONLY = re.compile(r"We only support .* in dynamic graph mode")
 _FORWARD = "the forward pass"
 
 
@@ -36,6 +39,7 @@ def paddle_tasks(names: Sequence[str], seed: int) -> list[Task]:
     def wanted(case: Case) -> bool:
         dtype, style, twist = case.flavour
         usual = dtype in ("float32", "float64") or (dtype, style) == ("int64", "plain")
+        usual &= not case.entry.name.startswith(INNER)
         return usual and not twist and style != "offset" and case.form.raises is None
 
     return [task for task in table_tasks(names, seed, full=True) if wanted(task.case())]
@@ -58,7 +62,7 @@ def _reference(case: Case) -> tuple[EagerRun, bool]:
     subject = dataclasses.replace(case.subject(twinstep), order=min(case.order, 1))
     calls: list[Any] = []
     run = run_eager(subject, calls)
-    drawn = any(op.name in ("random_bits", "dropout") for op, _ in calls)
+    drawn = any(op.name in _RANDOM for op, _ in calls)
     return run, drawn or case.entry.name.startswith("empty")
 
 
@@ -85,12 +89,10 @@ def _mismatch(case: Case, label: str, got: Any, want: Any, drawn: bool) -> Misma
     return worst_element(label, got, want, allowed)
 
 
-def _first_line(error: Exception) -> str:
+def _telling_line(error: Exception) -> str:
+    """Return the line that gives the reason, which in static mode follows a traceback."""
     lines = [line.strip() for line in error_text(error).splitlines()]
-    telling = next(
-        (line for line in lines if re.search(r"\([A-Z]\w+\) |\wError: \S", line)), lines[0]
-    )
-    return telling[:200]
+    return next((line for line in lines if re.search(r"\([A-Z]\w+\) ", line)), lines[0])[:200]
 
 
 def _run_mode(job: tuple[Task, str]) -> Mismatch | None:
@@ -111,8 +113,8 @@ def _run_mode(job: tuple[Task, str]) -> Mismatch | None:
         try:
             run(paddle, function, arrays, [], {})
         except Exception:
-            return Mismatch("error", _FORWARD, _first_line(error))
-        return Mismatch("error", "the backward pass", _first_line(error))
+            return Mismatch("error", _FORWARD, _telling_line(error))
+        return Mismatch("error", "the backward pass", _telling_line(error))
     results: Results = {f"output {at}": output for at, output in enumerate(outputs)}
     results.update(zip([f"gradient of {name}" for name in case.tracked], grads, strict=True))
     with np.errstate(all="ignore"):
@@ -125,11 +127,14 @@ def _run_mode(job: tuple[Task, str]) -> Mismatch | None:
 
 
 def _outcome(task: Task, found: dict[str, Mismatch | None]) -> Outcome:
-    lanes = {mode: FAILED if found[mode] else OK for mode in MODES}
     failures = [Failure(mode, "Paddle", *wrong) for mode in MODES if (wrong := found[mode])]
-    if [failure.label for failure in failures] == [_FORWARD] * len(MODES):
-        # Paddle does not take this input at all, which is a limit and no inconsistency.
-        lanes, failures = dict.fromkeys(MODES, REFUSED), []
+    # An input that no mode takes, or a function that says it is eager's, is a limit and no fault.
+    no_mode = [failure.label for failure in failures] == [_FORWARD] * len(MODES)
+    lanes = dict.fromkeys(MODES, OK)
+    lanes |= {
+        x.lane: REFUSED if no_mode or _EAGER_ONLY.search(x.detail) else FAILED for x in failures
+    }
+    failures = [failure for failure in failures if lanes[failure.lane] == FAILED]
     return Outcome(task.op, str(task.case()), lanes, failures)
 
 

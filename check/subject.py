@@ -20,7 +20,7 @@ Results: TypeAlias = dict[str, Array]
 """Values by label, such as "output 0" and "gradient of x"."""
 
 AFTERWARDS = " afterwards"  # ends the label of an input that the function wrote to
-DERIVATIVES = ("gradient", "second gradient")
+DERIVATIVES = ("gradient", "second gradient", "third gradient")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Subject:
 
     Attributes:
         tracked: The inputs to differentiate by, as are all of `parameters`.
-        order: How many times to differentiate: 0, 1 or 2.
+        order: How many times to differentiate: from 0 to 3.
         unknown: For an input, the axes that the Program declares as -1.
         expected: Results that are known beforehand.
         upstream: Upstream gradients by the label of their output; the others are random.
@@ -40,6 +40,7 @@ class Subject:
         reads: The function may read values; its Program then follows the path that it took.
         stable: The formula is meant to be accurate, so that too large a rounding error fails.
         differences: Whether to hold the gradients against finite differences.
+        near_misses: Whether to try its ops' shape rules on slightly wrong input too.
         device: A device whose eager results are compared as well.
     """
 
@@ -59,6 +60,7 @@ class Subject:
     reads: bool = True
     stable: bool = True
     differences: bool = True
+    near_misses: bool = False
     device: str | None = None
 
 

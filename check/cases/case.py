@@ -44,8 +44,10 @@ _FLAVOURS = [
     Flavour("int32", twist="strided"),
     *(Flavour(dtype, "large") for dtype in ("int8", "int32", "int64")),
 ]
+_PRECISE = (Flavour("float64"), Flavour("float64", "ties"), Flavour("complex128"))
 _PLAINEST = {"f": "float64", "c": "complex128", "i": "int64", "b": "bool"}
 _LEAST_PER_FLAVOUR = 3
+_ROOMY = 32  # elements
 
 
 class Options(TypedDict, total=False):
@@ -68,9 +70,10 @@ class Entry:
         kinds: Its dtypes: "b" bool, "i" integers, "f" floats, "c" complex.
         reference: Computes the same from NumPy arrays, independently of twinstep.
         function: Takes the module and then the arguments, for what is not a single call.
-        order: The highest derivative that it has.
+        order: The highest derivative to take.
         unknown: Which sizes a Program may leave at -1: "all", "batch" (the first one) or "none".
         without: The dtypes and value styles that are outside its domain.
+        builtin: It is twinstep's own, so its shape rules must refuse all that its kernels do.
     """
 
     name: str
@@ -81,6 +84,12 @@ class Entry:
     order: int = 2
     unknown: str = "batch"
     without: Sequence[str] = ()
+    builtin: bool = False
+
+    @property
+    def plainest_kind(self) -> str:
+        """The kind of dtype in which every form runs."""
+        return next(kind for kind in _PLAINEST if kind in self.kinds)
 
     def cases(self, seed: int = 0) -> list[Case]:
         """Return every case. The seed chooses the values, and the forms of each flavour."""
@@ -92,7 +101,7 @@ class Entry:
             and set(flavour).isdisjoint(self.without)
             and (flavour.twist != "unknown sizes" or self.unknown != "none")
         ]
-        plainest = next(name for kind, name in _PLAINEST.items() if kind in self.kinds)
+        plainest = _PLAINEST[self.plainest_kind]
         if plainest in self.without:
             plainest = flavours.pop(0).dtype
         pairs = [(form, Flavour(plainest)) for form in self.forms]
@@ -101,7 +110,11 @@ class Entry:
         for flavour in flavours:
             pool = valid if flavour.style == "plain" and flavour.twist != "strided" else filled
             count = max(_LEAST_PER_FLAVOUR, len(valid) // len(flavours))
-            pairs += [(pool[at], flavour) for at in rng.permutation(len(pool))[:count]]
+            shuffled = [pool[at] for at in rng.permutation(len(pool))]
+            # A few elements rarely hold a tie or an extreme, and never fill a vector.
+            roomy = next((at for at, form in enumerate(shuffled) if _is_roomy(form)), 0)
+            chosen = [shuffled.pop(roomy), *shuffled[: count - 1]]
+            pairs += [(form, flavour) for form in chosen]
         return [Case(self, *pair, int(rng.integers(2**31))) for pair in pairs]
 
     def sample(self, seed: int, count: int) -> list[Case]:
@@ -124,7 +137,7 @@ def define(names: str, forms: Iterable[Form], **options: Unpack[Options]) -> Non
     forms = list(forms)
     for name in names.split():
         assert name not in TABLE, name
-        TABLE[name] = Entry(name, forms, **options)
+        TABLE[name] = Entry(name, forms, builtin=True, **options)
 
 
 def operands(form: Form) -> list[Any]:
@@ -132,6 +145,10 @@ def operands(form: Form) -> list[Any]:
     leaves: list[Any] = []
     map_leaves(leaves.append, [form.args, form.kwargs])
     return [leaf for leaf in leaves if isinstance(leaf, T | np.ndarray)]
+
+
+def _is_roomy(form: Form) -> bool:
+    return sum(math.prod(operand.shape) for operand in operands(form)) >= _ROOMY
 
 
 def trait(form: Form) -> str:
@@ -179,9 +196,10 @@ class Case:
 
     @property
     def order(self) -> int:
-        """How often to differentiate: twice in double precision, and else once."""
-        twice = self.flavour in (Flavour("float64"), Flavour("complex128"))
-        return 0 if self.form.raises else min(self.entry.order, 1 + twice)
+        """How often to differentiate: to the entry's order in double precision, and else once."""
+        if self.form.raises:
+            return 0
+        return self.entry.order if self.flavour in _PRECISE else min(self.entry.order, 1)
 
     def arguments(self, tensors: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the call's arguments, with `tensors` in the places of the operands."""
@@ -201,9 +219,9 @@ class Case:
         return function(*args, **kwargs)
 
     def expected(self) -> Results:
-        """Return the outputs by the entry's reference. It speaks for real numbers only."""
+        """Return the outputs by the entry's reference. It speaks for its plainest kind only."""
         kind = as_dtype(self.flavour.dtype).kind
-        if self.entry.reference is None or self.form.raises or kind != "f":
+        if self.entry.reference is None or self.form.raises or kind != self.entry.plainest_kind:
             return {}
         args, kwargs = self.arguments(map(widen, self.arrays.values()))
         with np.errstate(all="ignore"):
@@ -229,6 +247,7 @@ class Case:
             seed=self.seed,
             strict=True,
             reads=False,
+            near_misses=self.entry.builtin and self.flavour in map(Flavour, _PLAINEST.values()),
             device=device,
         )
 

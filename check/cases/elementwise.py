@@ -18,7 +18,7 @@ from twinstep.check.cases.forms import (
     each_shape,
     mask,
 )
-from twinstep.check.cases.values import Domain, nonzero, positive, real, unit
+from twinstep.check.cases.values import Domain, counts, nonzero, positive, real, sparse, unit
 from twinstep.framework import dtypes
 
 _EXTREMES = np.array([np.nan, np.inf, -np.inf, 2.0**63, -(2.0**63), 3e9, -300.5, 7e4, 1e-7, 1e-40])
@@ -104,6 +104,8 @@ define(
         *each_pair(positive, real),
         *(call(T(shape), power) for shape in ((), (19,)) for power in (0, 1, 2, 3)),
         *(call(T((2, 3), positive), power) for power in (0.5, -1, -0.5, 2.5)),
+        call(T((37,), sparse), T((37,), counts, fixed=True)),
+        call(T((19,), counts, fixed=True), T((19,), positive)),
     ],
     kinds="if",
     reference=np.power,

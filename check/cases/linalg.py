@@ -20,8 +20,8 @@ from twinstep.check.cases.forms import (
 )
 from twinstep.check.cases.values import definite, dominant, matrices, real
 
-_SQUARE = [(1, 1), (3, 3), (0, 0), (2, 4, 4), (0, 3, 3), (2, 0, 0)]
-_OBLONG = [(2, 4), (2, 5, 3), (2, 3, 0), (2, 0, 3)]
+_SQUARE = [(1, 1), (3, 3), (0, 0), (2, 4, 4), (0, 3, 3), (2, 0, 0), (3, 1, 2, 2)]
+_OBLONG = [(2, 4), (2, 5, 3), (2, 3, 0), (2, 0, 3), (3, 2, 2, 3)]
 _ANY = [*_SQUARE, *_OBLONG]
 _SYSTEMS = [
     ((3, 3), (3, 2)),
@@ -164,7 +164,9 @@ define(
 
 _NORMS = itertools.cycle(("backward", "ortho", "forward"))
 _SIGNALS = [
-    (shape, axis) for shape, axis in along_axes([(2,), (7,), (3, 4), (0, 4)]) if shape[axis]
+    (shape, axis)
+    for shape, axis in along_axes([(2,), (7,), (3, 4), (0, 4), (2, 5, 3)])
+    if shape[axis]
 ]
 _ONE_AXIS = [
     call(T(shape), n, axis, next(_NORMS)) for shape, axis in _SIGNALS for n in (None, 3, 8)

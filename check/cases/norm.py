@@ -38,6 +38,16 @@ def _layer_norm(x: Array, shape: list[int], weight: Any = 1, bias: Any = 0) -> A
     return (unit.reshape(*x.shape[: -len(shape)], -1) * weight + bias).reshape(x.shape)
 
 
+def _batch_norm(x: Array, *vectors: Array, training: bool, data_format: str) -> Any:
+    axis = data_format.index("C")
+    x = np.moveaxis(x, axis, -1)
+    mean, variance, weight, bias = vectors
+    if training and x.size:
+        rows = x.reshape(-1, len(mean))
+        mean, variance = rows.mean(0), rows.var(0)
+    return np.moveaxis((x - mean) / np.sqrt(variance + 1e-5) * weight + bias, -1, axis)
+
+
 functional(
     "layer_norm",
     [
@@ -67,6 +77,7 @@ functional(
         for shape, layout in [((5, 4), "NC"), *_IMAGES]
         for training in (True, False)
     ],
+    reference=_batch_norm,
 )
 functional(
     "group_norm",

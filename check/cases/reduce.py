@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from twinstep.check.cases.case import define
 from twinstep.check.cases.forms import SHAPES, Form, T, along_axes, axes_of, call, size_at
-from twinstep.check.cases.values import Domain, Shape, real, sparse
+from twinstep.check.cases.values import Domain, Shape, counts, real, sparse
 from twinstep.framework.dtypes import Array
 
 _LONG = [(1030,), (530, 3), (2, 270, 3), (2, 3, 2, 5)]
@@ -73,6 +74,7 @@ define(
     [*_SHORT, _WITH_ZEROS],
     kinds="ifc",
     reference=by_numpy(np.prod),
+    order=3,  # only then do three zeros in a row count
     without=["large", "offset"],
 )
 
@@ -119,12 +121,21 @@ define(
     reference=scan_by(np.multiply),
     without=["large", "offset"],
 )
-define(
-    "logcumsumexp",
-    [*scans(), call(np.array([-np.inf, -np.inf, 0, 1]), axis=0)],
-    reference=scan_by(np.logaddexp),
-)
-define("cummax cummin", scans(), kinds="if")
+define("logcumsumexp", scans(), reference=scan_by(np.logaddexp))
+
+
+def _records(x: Array, axis: int | None = None, *, ufunc: np.ufunc) -> Any:
+    """Return the running extreme, and the last position so far that holds it."""
+    best = scan_by(ufunc)(x, axis)
+    line, at = (x.ravel(), 0) if axis is None or not x.ndim else (x, axis)
+    holds = np.moveaxis((line == best) | np.isnan(line), at, -1)
+    last = (holds * np.arange(holds.shape[-1]))[..., None, :] * np.tri(holds.shape[-1], dtype=int)
+    return best, np.moveaxis(last.max(-1, initial=0), -1, at).reshape(best.shape)
+
+
+for name, ufunc in [("cummax", np.maximum), ("cummin", np.minimum)]:
+    forms = [*scans(), call(T((2, 9, 3), counts), axis=1)]
+    define(name, forms, kinds="if", reference=functools.partial(_records, ufunc=ufunc))
 _LINES = [(shape, axis) for shape, axis in along_axes(SHAPES[1:]) if shape[axis]]
 define(
     "diff",

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinstep.check.cases.case import define
 from twinstep.check.cases.forms import FEW_SHAPES, T, call, each_pair, each_shape
-from twinstep.check.cases.values import Domain, nonzero, positive, real, unit
+from twinstep.check.cases.values import Domain, nonzero, positive, real, sparse, unit
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -34,8 +34,8 @@ _UNARY: list[tuple[str, Domain, str, Any]] = [
     ("acosh", positive, "f", np.arccosh),
     ("atanh", unit, "f", np.arctanh),
     ("sinc", real, "f", np.sinc),
-    ("signbit", real, "if", None),
-    ("frexp", nonzero, "f", None),
+    ("signbit", real, "if", np.signbit),
+    ("frexp", nonzero, "f", lambda x: [part * 1.0 for part in np.frexp(x)]),
     ("erfinv", unit, "f", _scipy("erfinv")),
     ("lgamma gammaln", positive, "f", _scipy("gammaln")),
     ("digamma", positive, "f", _scipy("digamma")),
@@ -54,13 +54,27 @@ _WHOLE = ["float16", "bfloat16"]  # there are no complex halves
 define("as_complex view_as_complex", [call(T((*shape, 2))) for shape in FEW_SHAPES], without=_WHOLE)
 define("complex", each_pair(), without=_WHOLE)
 define("polar", each_pair(positive), without=[*_WHOLE, "special"])
-define("polygamma", each_shape(positive, {"n": 1}, {"n": 2}, shapes=FEW_SHAPES))
+define(
+    "polygamma",
+    each_shape(positive, {"n": 1}, {"n": 2}, shapes=FEW_SHAPES),
+    reference=lambda x, n: _scipy("polygamma")(n, x),
+)
 define("multigammaln", each_shape(positive, {"p": 2}, shapes=FEW_SHAPES))
 for name in ("gammainc", "gammaincc"):
     forms = [call(T(x, positive, fixed=True), T(x, positive)) for x in FEW_SHAPES]
+    forms.append(call(np.array([1.0, 2.0, 3.0]), T((3,), positive)))
     define(name, forms, reference=_scipy(name))
-define("hypot", each_pair(), reference=np.hypot)
+define("hypot", [*each_pair(), call(T((19,), sparse), T((19,), sparse))], reference=np.hypot)
 define("copysign", each_pair(real, nonzero), reference=np.copysign)
 define("ldexp", [call(T(x), T(x, dtype="int32")) for x in FEW_SHAPES], reference=np.ldexp)
-define("gcd lcm", each_pair(), kinds="i")
-define("bitwise_left_shift bitwise_right_shift", each_pair(real, positive), kinds="i")
+for name in ("gcd", "lcm"):
+    define(name, each_pair(), kinds="i", reference=getattr(np, name))
+define("bitwise_left_shift", each_pair(real, positive), kinds="i", reference=np.left_shift)
+define(
+    "bitwise_right_shift",
+    [*each_pair(real, positive), *each_pair(real, positive, is_arithmetic=False)[:4]],
+    kinds="i",
+    reference=lambda x, y, is_arithmetic=True: (
+        x >> y if is_arithmetic else (x.astype(f"u{x.itemsize}") >> y.astype("u1")).astype(x.dtype)
+    ),
+)

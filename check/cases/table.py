@@ -11,7 +11,7 @@ from twinstep.check.cases.case import TABLE, Case, Entry
 from twinstep.check.findings import UsageError
 
 _FAMILIES = "elementwise special reduce search matmul shape index creation linalg"
-_FAMILIES += " activation norm loss window bad_input"
+_FAMILIES += " activation norm loss window draws patterns inner_ops bad_input"
 for _family in _FAMILIES.split():
     importlib.import_module(f"{__package__}.{_family}")
 

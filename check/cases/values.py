@@ -17,7 +17,7 @@ _SPECIAL = (np.nan, np.inf, -np.inf, -np.inf, 0.0)
 
 
 def real(rng: np.random.Generator, shape: Shape) -> Array:
-    """Any sign. Only this domain takes ties, large magnitudes and offsets."""
+    """Any sign. Only this domain takes zeros, large magnitudes and offsets."""
     return np.asarray(rng.uniform(-2, 2, shape))
 
 
@@ -41,9 +41,24 @@ def sparse(rng: np.random.Generator, shape: Shape) -> Array:
     return np.asarray(real(rng, shape) * (rng.random(shape) < 0.6))
 
 
+def counts(rng: np.random.Generator, shape: Shape) -> Array:
+    """From 0 to 3, and whole, so that most are equal to another."""
+    return np.asarray(rng.integers(4, size=shape), float)
+
+
+def masks(rng: np.random.Generator, shape: Shape) -> Array:
+    """Either 0 or -inf, as is added to scores."""
+    return np.asarray(rng.choice((0, -np.inf), shape))
+
+
+def signed_zeros(rng: np.random.Generator, shape: Shape) -> Array:
+    """Zeros of either sign, and a few ones."""
+    return np.asarray(rng.choice((0.0, -0.0, -0.0, 1.0, -1.0), shape))
+
+
 def crowded(rng: np.random.Generator, shape: Shape) -> Array:
-    """Numbers that differ only in their last bits."""
-    return np.asarray(1 + rng.integers(99, size=shape) * np.finfo(np.float64).eps)
+    """Numbers that differ only in their signs and their last bits."""
+    return np.asarray(signs(rng, shape) * (1 + rng.integers(99, size=shape) * 2.0**-52))
 
 
 def signs(rng: np.random.Generator, shape: Shape) -> Array:
@@ -110,6 +125,8 @@ def draw(domain: Domain, shape: Shape, dtype: DType, style: str, rng: np.random.
         values = np.where(rng.random(shape) < share, chosen, values)
     elif domain is real and style == "ties":
         values = rng.choice(_KINKS, shape)
+    elif domain in (positive, nonzero) and style == "ties":
+        values = np.rint(values)
     elif domain is real and style == "large":
         values = values * 100
     elif domain is real and style == "offset":

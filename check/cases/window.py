@@ -32,6 +32,9 @@ def _convolutions(rank: int, transposed: bool) -> Iterator[Form]:
         (1, 2, 2, (2,) * rank, {"padding": "SAME", "stride": 2}),
         (2, 3, 2, (2,) * rank, {"data_format": _CHANNELS_LAST[rank]}),
     ]
+    if rank == 1:  # a long sum of taps is kept in float64
+        choices.append((1, 2, 2, (70,), {"padding": 35}))
+    choices.append((1, 2, 2, (2,) * rank, {"padding": [0, 2, 1, 0, 2, 1][: 2 * rank]}))
     if transposed:
         choices.append((1, 2, 3, (3,) * rank, {"stride": 2, "output_padding": 1, "padding": 1}))
     for at, (batch, ins, outs, window, options) in enumerate(choices):
@@ -56,11 +59,29 @@ def _pools(rank: int, *extras: dict[str, Any]) -> Iterator[Form]:
     )
 
 
+def _average(x: Array, kernel_size: int, stride: int = 0, padding: int = 0, **flags: bool) -> Any:
+    """Average along one axis after another, as a product with a band matrix."""
+    stride = stride or kernel_size
+    for size in x.shape[2:]:
+        room = size + 2 * padding - kernel_size + (stride - 1) * flags.get("ceil_mode", False)
+        offsets = np.arange(size)[:, None] - np.arange(0, room + 1, stride) + padding
+        band = (offsets >= 0) & (offsets < kernel_size)
+        x = np.tensordot(
+            x, band / (band.sum(0) if flags.get("exclusive", True) else kernel_size), (2, 0)
+        )
+    return x
+
+
 for rank, space in _SPACES.items():
     functional(f"conv{rank}d", _convolutions(rank, transposed=False))
     functional(f"conv{rank}d_transpose", _convolutions(rank, transposed=True))
     functional(f"max_pool{rank}d", _pools(rank, {"return_mask": True}))
-    functional(f"avg_pool{rank}d", _pools(rank, {"exclusive": False}))
+    functional(
+        f"avg_pool{rank}d",
+        _pools(rank, {"exclusive": False}),
+        reference=_average,
+        without=["special"],
+    )
     _adaptive = [
         call(T((n, 2, *space)), size) for n, size in ((2, 1), (0, 2), (1, 2), (2, 3), (1, 8))
     ]

@@ -11,7 +11,8 @@ from twinstep.check import Report
 from twinstep.check.cases.case import TABLE, trait
 from twinstep.check.cases.table import entries
 from twinstep.check.fuzz import random_subject
-from twinstep.check.lanes import COMPOSITE, DIFFERENCES, EXPECTED, Examination
+from twinstep.check.lanes import COMPOSITE, DIFFERENCES, EXPECTED, SHAPE_RULES, Examination
+from twinstep.framework.ops import elementwise, special
 from twinstep.framework.registry import OPS
 from twinstep.framework.types import CPU
 
@@ -36,7 +37,9 @@ def test_every_public_function_has_cases():
         if "_" not in (name[0], name[-1]) and prefix + name not in NOT_OPS.split()
     }
     paths = [
-        entry.name.split(".") for entry in entries() if not entry.function or "." in entry.name
+        entry.name.split(".")
+        for entry in entries()
+        if not entry.function or entry.name.startswith("linalg.")
     ]
     covered = {functools.reduce(getattr, path, twinstep) for path in paths}
     assert len(public) > 400
@@ -154,3 +157,32 @@ def test_an_old_fault_is_caught_and_attributed(fault, monkeypatch):
     subjects = (case.subject(twinstep) for case in entry.cases())
     caught = next(x for x in subjects if Examination(x, [COMPOSITE, EXPECTED]).failures)
     assert name in [failure.culprit.op for failure in Report(caught).failures if failure.culprit]
+
+
+def first_failure(function, runs):
+    subjects = (case.subject(twinstep) for case in TABLE[function].cases())
+    return Report(next(x for x in subjects if Examination(x, runs).failures)).failures[0]
+
+
+def test_a_shape_rule_that_lets_bad_input_through_is_named(monkeypatch):
+    monkeypatch.setattr(OPS["dot"], "signatures", {})
+    monkeypatch.setattr(OPS["dot"], "shape", lambda a, b: a.like((*a.shape[:-1], b.shape[-1])))
+    failure = first_failure("mm", [SHAPE_RULES])
+    assert (failure.culprit.op, failure.culprit.introduced_by) == ("dot", "its shape rule")
+
+
+def test_tied_elements_must_share_the_whole_gradient(monkeypatch):
+    def too_much(g, low, high):
+        return twinstep.where(low == high, g * 0.55, g * (low < high).astype(g.dtype))
+
+    monkeypatch.setattr(elementwise, "_share", too_much)
+    failure = first_failure("maximum", [DIFFERENCES])
+    assert failure.culprit.op == "maximum"
+    assert "with ties kept" in failure.detail
+
+
+def test_the_gradient_at_a_kink_must_be_finite(monkeypatch):
+    monkeypatch.setattr(special, "_leg_grad", lambda g, leg, out: g * leg / out)
+    failure = first_failure("hypot", [DIFFERENCES])
+    assert failure.culprit.op == "hypot"
+    assert "it is not finite" in failure.detail
