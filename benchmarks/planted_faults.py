@@ -53,7 +53,7 @@ AREAS = ["kernel", "shape rule", "gradient rule", "composite rule", "compiler pa
 PRELOAD = ["__main__", "scipy.special", "scipy.linalg", "ml_dtypes"]
 UNCOMPILED = [SHAPE_RULES, COMPOSITE, EXPECTED, ACCURACY, DIFFERENCES]
 # Both are processor time, so that a busy machine changes no verdict.
-SECONDS_PER_FAULT = 10
+SECONDS_PER_FAULT = 8
 ENDLESS = 90  # a worker that has computed for this long is in a loop, and is ended
 STALLED = 900  # seconds by the clock, after which a fault counts as undecided
 RESHAPING = {"reshape", "_shaped", "sum_to", "swap_last", "transpose", "broadcast_to", "squeeze"}
@@ -73,12 +73,14 @@ class Fault(NamedTuple):
     kind: str
     file: str
     line: int
+    column: int
     position: int
     old: str
     new: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line} ({self.area}, {self.kind}): {self.old}  ->  {self.new}"
+        place = f"{self.file}:{self.line}:{self.column}"
+        return f"{place} ({self.area}, {self.kind}): {self.old}  ->  {self.new}"
 
 
 def edits(node: ast.AST) -> Iterator[tuple[str, str]]:
@@ -133,7 +135,8 @@ def all_faults() -> Iterator[Fault]:
             if isinstance(node, ast.expr) and node in owners and node not in excluded:
                 for kind, new in edits(node):
                     area = area_of(file, owners[node])
-                    yield Fault(area, kind, file, node.lineno, position, ast.unparse(node), new)
+                    place = file, node.lineno, node.col_offset + 1
+                    yield Fault(area, kind, *place, position, ast.unparse(node), new)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,10 +19,19 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _output(text: str) -> Path:
-    if not Path(text).absolute().parent.is_dir():
+def _seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
+    return float(text)
+
+
+def _output(text: str, folder: bool = False) -> Path:
+    path = Path(text)
+    if not path.absolute().parent.is_dir():
         raise argparse.ArgumentTypeError(f"the folder of {text!r} does not exist")
-    return Path(text)
+    if path.exists() and path.is_dir() != folder:
+        raise argparse.ArgumentTypeError(f"{text!r} is {'not ' * folder}a folder")
+    return path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,7 +58,12 @@ def _parser() -> argparse.ArgumentParser:
         help="write JSON to FILE or stdout",
     )
     add("--html", type=_output, metavar="FILE", help="write one self-contained page")
-    add("--write-tests", type=_output, metavar="FOLDER", help="write a reproduction for each cause")
+    add(
+        "--write-tests",
+        type=functools.partial(_output, folder=True),
+        metavar="FOLDER",
+        help="write a reproduction for each cause",
+    )
 
     summary = "run ops, or a function of yours, in every lane; exits 1 on a mismatch"
     add = commands.add_parser(
@@ -81,8 +96,9 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add_parser(
         "fuzz", parents=[shared], help=summary, description=summary
     ).add_argument
-    add("--seconds", type=float, default=60, metavar="N", help="how long to run (default 60)")
+    add("--seconds", type=_seconds, default=60, metavar="N", help="how long to run (default 60)")
     add("--programs", type=_count, metavar="N", help="stop after N programs")
+    add("--start", type=_count, default=0, metavar="N", help="begin with the seed's program N")
 
     add = commands.add_parser("run", help="run a Paddle script on twinstep").add_argument
     add("script")

@@ -44,7 +44,7 @@ def _check_paddle(options: argparse.Namespace) -> list[Outcome]:
 def _sweep(options: argparse.Namespace) -> list[Outcome]:
     if options.command == "fuzz":
         deadline = time.monotonic() + options.seconds
-        numbers = itertools.islice(itertools.count(), options.programs)
+        numbers = itertools.islice(itertools.count(options.start), options.programs)
         timely = itertools.takewhile(lambda _: time.monotonic() < deadline, numbers)
         programs = (sweep.Task(sweep.FUZZ, options.seed, number) for number in timely)
         found = terminal.with_progress(sweep.sweep(programs, options.jobs), options.programs)
@@ -65,7 +65,7 @@ def _sweep(options: argparse.Namespace) -> list[Outcome]:
 def _outcomes(options: argparse.Namespace) -> list[Outcome]:
     if options.command == "fuzz":
         return _sweep(options)
-    files = [name for name in options.names if ":" in name]
+    files = [name for name in options.names if ":" in name or name.endswith(".py")]
     on_paddle = options.target == "paddle"
     if files and (files != options.names or on_paddle or options.device):
         raise UsageError("FILE.py:NAME cannot be combined with ops, --target or --device")

@@ -15,6 +15,7 @@ import numpy as np
 
 from twinstep.check.eager_lane import undone
 from twinstep.check.report import Report, require_ok
+from twinstep.check.reproduction import Call
 from twinstep.check.subject import Subject, evaluate, is_inexact, map_leaves, tensors_in
 from twinstep.framework.autograd import grad
 from twinstep.framework.context import Context, using
@@ -169,10 +170,12 @@ def compare(
     if wrt is not None and not floating.keys() >= set(wrt):
         raise op_error(ValueError, "compare", f"wrt must be among {list(floating)}, not {wrt}")
 
+    def filled(values: Sequence[Any]) -> Any:
+        return map_leaves(lambda x: values[x.position] if type(x) is _Slot else x, template)
+
     def function(*tensors: Tensor) -> Any:
-        arguments = map_leaves(lambda x: tensors[x.position] if type(x) is _Slot else x, template)
         with _python_state_kept(fn):
-            return fn(*arguments)
+            return fn(*filled(tensors))
 
     with using(mode=Context.mode):
         wanted = [] if expected is None else [x.numpy() for x in tensors_in(_whole(expected))]
@@ -197,7 +200,16 @@ def compare(
         subjects.append(
             dataclasses.replace(subject, function=step, steps=steps, expected={}, stable=False)
         )
-    return Report(*subjects, original=fn)
+    options: dict[str, Any] = {
+        "order": order,
+        "wrt": wrt and list(wrt),
+        "steps": steps,
+        "optimizer": optimizer,
+    }
+    options |= {"expected": wanted or None, "finite_differences": finite_differences}
+    options |= {"strict": strict, "seed": seed}
+    changed = {name: x for name, x in options.items() if x != compare.__kwdefaults__[name]}
+    return Report(*subjects, original=Call(fn, filled(list(arrays.values())), changed))
 
 
 def _whole(expected: Any) -> Any:

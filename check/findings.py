@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+import traceback
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -90,3 +91,13 @@ class Outcome:
 def error_text(error: BaseException) -> str:
     """Return an exception's type, message and notes."""
     return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
+def located_error(error: BaseException) -> str:
+    """Return `error_text` with the user's last line that it passed, unless it names one itself."""
+    text, place = error_text(error), ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = (frame.f_globals.get("__name__") or "").partition(".")[0]
+        if package not in ("twinstep", "numpy", "contextlib"):
+            place = f"\n  raised at {frame.f_code.co_filename}:{line}"
+    return text if "\n  at " in text else text + place

@@ -10,7 +10,7 @@ import numpy as np
 
 from twinstep.check.differences import wrong_gradient
 from twinstep.check.eager_lane import EagerRun, run_eager
-from twinstep.check.findings import FAILED, LANES, OK, REFUSED, SKIPPED, Failure, error_text
+from twinstep.check.findings import FAILED, LANES, OK, REFUSED, SKIPPED, Failure, located_error
 from twinstep.check.near_misses import lax_shape_rule
 from twinstep.check.static_lane import Trace, build
 from twinstep.check.subject import Results, Subject
@@ -105,7 +105,7 @@ class Examination:
                 self.lanes[run.lane] = REFUSED
                 return True
             if type(error) is not raises:
-                mismatch = Mismatch("error", "", error_text(error))
+                mismatch = Mismatch("error", "", located_error(error))
         if mismatch is not None:
             self.failures.append(Failure(*run, *mismatch))
         self.lanes[run.lane] = OK if mismatch is None else FAILED

@@ -14,7 +14,7 @@ from twinstep.check.findings import FAILED, Culprit, Failure, Node, Outcome
 from twinstep.check.fragment import Fragment
 from twinstep.check.lanes import Examination
 from twinstep.check.page import graph_html, graph_of, write_page
-from twinstep.check.reproduction import test_source
+from twinstep.check.reproduction import Call, test_source
 from twinstep.check.shrink import smallest_inputs
 from twinstep.check.subject import Subject
 from twinstep.framework.context import using
@@ -29,10 +29,12 @@ class Report:
         failures: The first wrong result of each lane that failed, with its culprit.
     """
 
-    def __init__(self, *subjects: Subject, original: Any = None, line: str | None = None) -> None:
+    def __init__(
+        self, *subjects: Subject, original: Call | None = None, line: str | None = None
+    ) -> None:
         """Check `subjects` in turn, until one fails.
 
-        `original` is the user's own function, and `line` is shown for generated cases.
+        `original` is the user's own call, and `line` is shown for generated cases.
         """
         self._original = original
         self._checked = 0

@@ -6,7 +6,7 @@ import inspect
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from twinstep.check.findings import Failure
 from twinstep.check.fragment import Fragment
@@ -26,6 +26,14 @@ import twinstep
 from twinstep.check import assert_consistent
 from twinstep.framework.registry import OPS
 """
+
+
+class Call(NamedTuple):
+    """A call of `compare`, with arrays for its tensors, and the options that are not defaults."""
+
+    function: Any
+    inputs: list[Any]
+    options: dict[str, Any]
 
 
 def _namespace_of(definition: Any) -> str:
@@ -78,18 +86,20 @@ def _function(fragment: Fragment) -> str:
         target = results if single else f"[{results}]"
         lines.append(f"    {target} = {callee}({arguments})")
     lines.append(f"    return {', '.join(names[var] for var in fragment.outputs)}")
-    return "".join(loads) + "\n\n" + "\n".join(lines)
+    return "".join(loads) + "\n" * (1 + bool(loads)) + "\n".join(lines)
 
 
-def test_source(failure: Failure, subject: Subject, original: Any = None) -> str:
-    """Return the test. It spells out a Fragment, and loads any other `original` from its file."""
+def test_source(failure: Failure, subject: Subject, original: Call | None = None) -> str:
+    """Return the test. It spells out a Fragment, and else repeats the `original` call."""
     if isinstance(subject.function, Fragment):
-        definition = _function(subject.function)
+        definition, inputs = _function(subject.function), list(subject.inputs.values())
+        options = {"order": subject.order, "seed": subject.seed, "strict": subject.strict}
+    elif original is not None:
+        definition, (_, inputs, options) = f"function = {_by_name(original.function)}", original
     else:
-        definition = f"function = {_by_name(original)}"
-    options = {"order": subject.order, "seed": subject.seed, "strict": subject.strict}
-    arguments = [*map(literal, subject.inputs.values())]
-    arguments += [f"{name}={value!r}" for name, value in options.items()]
+        raise ValueError(f"no few ops of {subject.name} fail by themselves")
+    arguments = [*map(literal, inputs)]
+    arguments += [f"{name}={literal(value)}" for name, value in options.items()]
     comment = "".join(f"# {line}\n" for line in str(failure).replace("\0", "").splitlines())
     listed = textwrap.indent("".join(f"{item},\n" for item in ["function", *arguments]), " " * 8)
     test = f"def test_lanes_agree():\n    assert_consistent(\n{listed}    )\n"

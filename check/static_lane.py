@@ -158,6 +158,7 @@ def build(
     known = {id(tensor): value for tensor, value in eager.state.items()}
     carried = {}
     for key, state in program.state.items():
+        state.var.given_name = names.get(key, state.var.given_name)
         # Layers made inside the function draw from the random state outside any Program.
         comparable = key in known and (state.handle is not random.state or subject.steps > 1)
         if comparable and (state.final is not state.var or known[key] is not state.handle._data):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import twinstep
 from twinstep.check.cases.custom import CustomCases, cases_for
 from twinstep.check.comparison import compare
-from twinstep.check.findings import Outcome, UsageError
+from twinstep.check.findings import Outcome, UsageError, located_error
 from twinstep.check.report import Report
 from twinstep.framework.dtypes import ALL, as_dtype
 from twinstep.framework.registry import Op
@@ -34,12 +35,26 @@ def parse_input(text: str, rng: np.random.Generator) -> Any:
     return np.asarray(numbers).astype(kind.numpy)
 
 
+@contextlib.contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Report an error that comes before any lane has run as bad usage, not as an inconsistency."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"cannot check {what}: {located_error(error)}") from None
+
+
 def _load(target: str) -> tuple[dict[str, Any], str]:
     file, _, name = target.rpartition(":")
+    if target.endswith(".py"):
+        raise UsageError(f"name what to check in the file, as in {target}:model")
     if not Path(file).is_file():
         raise UsageError(f"there is no file {file!r}")
     sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
-    namespace = runpy.run_path(file)
+    with _blaming(file):
+        namespace = runpy.run_path(file)
     if name not in namespace:
         raise UsageError(f"{file} defines no {name!r}")
     return namespace, name
@@ -49,36 +64,49 @@ def check_target(target: str, inputs: Sequence[str], steps: int, seed: int) -> l
     """Check a function, Layer or op of a file.
 
     The inputs are those described, or else the file's `example_inputs`: a list, or a function that
-    returns one. Without either, an op gets generated cases, and a function is called with none; if
-    it then returns a function or Layer followed by inputs, those are checked.
+    returns one. Without either, an op gets generated cases. A class, or a function without
+    parameters, may make the model, and may return its inputs after it.
     """
     namespace, name = _load(target)
     subject = namespace[name]
     rng = np.random.default_rng(seed)
     given = [parse_input(text, rng) for text in inputs]
     if isinstance(subject, Op | CustomCases) and not given:
-        entry = (cases_for(subject) if isinstance(subject, Op) else subject).entry
+        with _blaming(name):
+            entry = (cases_for(subject) if isinstance(subject, Op) else subject).entry
         reports = [Report(case.subject(twinstep), line=target) for case in entry.cases(seed)]
         failed = [report for report in reports if not report.ok]
         shown = min(failed, key=lambda report: (len(report.name), report.name), default=None)
         return [report.outcome(name, detailed=report is shown) for report in reports]
-    if not given:
-        examples = namespace.get("example_inputs", ())
-        examples = examples() if callable(examples) else examples
-        given = list(examples) if isinstance(examples, list | tuple) else [examples]
+    if not callable(subject):
+        raise UsageError(f"{name} is not a function, Layer or op")
+    with _blaming(name):
+        subject, *made = _made_by(subject)
+        given = given or made or _examples(namespace)
+        if not given and _needs_inputs(subject):
+            hint = "give --input SHAPE for each, or define example_inputs in the file"
+            raise UsageError(f"{name} needs inputs: {hint}")
+        report = compare(subject, *given, steps=steps, seed=seed)
+    return [report.outcome(name, detailed=True)]
+
+
+def _examples(namespace: dict[str, Any]) -> list[Any]:
+    examples = namespace.get("example_inputs", ())
+    examples = examples() if callable(examples) else examples
+    return list(examples) if isinstance(examples, list | tuple) else [examples]
+
+
+def _needs_inputs(function: Any) -> bool:
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    return any(x.default is x.empty and x.kind is not x.VAR_KEYWORD for x in parameters)
+
+
+def _made_by(subject: Any) -> Sequence[Any]:
+    """Return the function to check, followed by the inputs that come with it."""
     if isinstance(subject, type):
-        subject = subject()
-    if not given:
-        subject, *given = _without_inputs(subject, name)
-    return [compare(subject, *given, steps=steps, seed=seed).outcome(name, detailed=True)]
-
-
-def _without_inputs(function: Any, name: str) -> Sequence[Any]:
-    """Return the function to check, followed by its inputs."""
-    try:
-        inspect.signature(getattr(function, "forward", function)).bind()
-    except TypeError:
-        hint = "give --input SHAPE for each, or define example_inputs in the file"
-        raise UsageError(f"{name} needs inputs: {hint}") from None
-    made = function()
-    return made if isinstance(made, list | tuple) and made and callable(made[0]) else [function]
+        return [subject()]
+    if _needs_inputs(subject):
+        return [subject]
+    made = subject()
+    parts = made if isinstance(made, list | tuple) else [made]
+    return parts if parts and callable(parts[0]) else [subject]

@@ -67,14 +67,15 @@ functional(
     [
         call(
             T(shape),
-            T((4,), real, fixed=True),
-            T((4,), positive, fixed=True),
-            _CHANNELS,
-            _CHANNELS,
+            T(channels, real, fixed=True),
+            T(channels, positive, fixed=True),
+            T(channels),
+            T(channels),
             training=training,
             data_format=layout,
         )
-        for shape, layout in [((5, 4), "NC"), *_IMAGES]
+        for shape, layout in [((5, 4), "NC"), ((1, 4), "NC"), ((3, 1, 2), "NCL"), *_IMAGES]
+        for channels in [(shape[layout.index("C")],)]
         for training in (True, False)
     ],
     reference=_batch_norm,

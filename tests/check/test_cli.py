@@ -34,6 +34,14 @@ scaled_cases = cases_for(scaled, attrs={"by": 2}, shapes=[[(3,)]], reference=lam
 
 def model(x, y):
     return bad(x * y)
+
+def make_net():
+    return twinstep.nn.Linear(3, 2)
+
+def typo(x):
+    return x.summ()
+
+Conv = twinstep.nn.Conv2D
 """
 
 
@@ -86,6 +94,11 @@ def test_a_function_of_a_file(user_file, tmp_path, capsys):
         (["nowhere.py:f"], "no file"),
         (["FILE:absent"], "defines no 'absent'"),
         (["FILE:model"], "needs inputs"),
+        (["FILE"], "name what to check"),
+        (["FILE:np"], "not a function"),
+        (["FILE:make_net"], "needs inputs"),
+        (["FILE:Conv", "--input", "3"], "missing 3 required"),
+        (["FILE:typo", "--input", "3", "--steps", "1"], "uses parameters"),
         (["exp", "--steps", "2"], "need FILE.py:NAME"),
         (["exp", "--device", "abacus"], "abacus"),
     ],
@@ -93,6 +106,30 @@ def test_a_function_of_a_file(user_file, tmp_path, capsys):
 def test_bad_usage_is_explained(user_file, capsys, arguments, complaint):
     assert main(["check", *(word.replace("FILE", str(user_file)) for word in arguments)]) == 2
     assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["fuzz", "--seconds", "0"], ["check", "--html", "."], ["check", "--write-tests", __file__]],
+)
+def test_bad_options_are_refused_before_any_work(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+
+
+def test_a_file_that_does_not_run_is_no_inconsistency(user_file, capsys):
+    user_file.write_text("\nimport absent_module")
+    assert main(["check", f"{user_file}:model"]) == 2
+    assert f"raised at {user_file}:2" in capsys.readouterr().err
+
+
+def test_a_function_may_make_the_model(user_file):
+    assert main(["check", f"{user_file}:make_net", "--input", "4x3", "--steps", "2"]) == 0
+
+
+def test_a_python_error_comes_with_the_users_line(user_file, capsys):
+    assert main(["check", f"{user_file}:typo", "--input", "3"]) == 1
+    assert f"raised at {user_file}:22" in capsys.readouterr().out
 
 
 def test_the_plugin_tests_a_modules_ops(user_file):

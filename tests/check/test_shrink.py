@@ -115,3 +115,13 @@ def test_values_and_names_are_written_as_source_faithfully():
     again = eval(f"dict({argument_list([], kwargs, {})})")
     np.testing.assert_equal(again, kwargs)
     assert again["array"].dtype == array.dtype
+
+
+def scaled_by_mode(x, factors):
+    return x * factors[twinstep.in_dynamic_mode()]
+
+
+def test_a_test_through_the_function_repeats_its_other_arguments_and_options(tmp_path):
+    report = compare(scaled_by_mode, X[0], (2, 3), order=0, steps=0, seed=5)
+    assert "(2, 3),\n        order=0,\n        seed=5,\n    )" in report.test_source()
+    assert fails_again(report, tmp_path / "test_found.py").failures[0].kind == "value"
