@@ -3,7 +3,8 @@
 Usage: python benchmarks/planted_faults.py [--faults 150] [--seed 0] [--jobs 2]
 
 Each fault is one edit to a function's syntax tree, made in a worker process; no file changes. To
-save time a fault meets only the generated cases and random programs that reach its function.
+save time a fault meets only some of the generated cases and random programs: most of all those of
+the ops that spend their time at its line. So `twinstep check --full` may catch a survivor.
 """
 
 from __future__ import annotations
@@ -45,18 +46,28 @@ from twinstep.check.sweep import FUZZ, Task, table_tasks
 from twinstep.check.tolerance import distance
 from twinstep.check.widened import widen
 from twinstep.check.workers import Death, run_isolated
+from twinstep.framework.registry import OPS
 
 ROOT = Path(twinstep.compiler.runner.__file__).parents[1]
 SOURCES = ["framework/ops/*.py", "prim/rules/*.py", "compiler/loops/*.py"]
 SOURCES += [f"compiler/{name}.py" for name in ("simplify", "builder", "fusion", "padding", "arena")]
+FILES = {
+    str(x): str(x.relative_to(ROOT)) for x in sorted(itertools.chain(*map(ROOT.glob, SOURCES)))
+}
 AREAS = ["kernel", "shape rule", "gradient rule", "composite rule", "compiler pass"]
 PRELOAD = ["__main__", "scipy.special", "scipy.linalg", "ml_dtypes"]
 UNCOMPILED = [SHAPE_RULES, COMPOSITE, EXPECTED, ACCURACY, DIFFERENCES]
-# Both are processor time, so that a busy machine changes no verdict.
-SECONDS_PER_FAULT = 8
+# These are seconds of processor time, so that a busy machine changes no verdict.
+PER_FAULT = 20
+PER_CONTROL = 3  # the same cases without the fault
 ENDLESS = 90  # a worker that has computed for this long is in a loop, and is ended
+
+MOST_TRIALS = 6000  # more than there is time for
 STALLED = 900  # seconds by the clock, after which a fault counts as undecided
 RESHAPING = {"reshape", "_shaped", "sum_to", "swap_last", "transpose", "broadcast_to", "squeeze"}
+
+
+Line = tuple[str, int]
 
 
 class Trial(NamedTuple):
@@ -74,6 +85,7 @@ class Fault(NamedTuple):
     file: str
     line: int
     column: int
+    function: range  # its lines
     position: int
     old: str
     new: str
@@ -122,8 +134,8 @@ def area_of(file: str, function: ast.FunctionDef | ast.Lambda) -> str:
 
 def all_faults() -> Iterator[Fault]:
     """Yield every fault in the body of a function, other than in the text of an error."""
-    for path in sorted(itertools.chain(*map(ROOT.glob, SOURCES))):
-        file, nodes = str(path.relative_to(ROOT)), list(ast.walk(ast.parse(path.read_text())))
+    for path, file in FILES.items():
+        nodes = list(ast.walk(ast.parse(Path(path).read_text())))
         owners: dict[ast.AST, ast.FunctionDef | ast.Lambda] = {}
         for node in nodes:  # outer nodes come first, so that the innermost function wins
             if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -135,7 +147,8 @@ def all_faults() -> Iterator[Fault]:
             if isinstance(node, ast.expr) and node in owners and node not in excluded:
                 for kind, new in edits(node):
                     area = area_of(file, owners[node])
-                    place = file, node.lineno, node.col_offset + 1
+                    lines = range(owners[node].lineno, (owners[node].end_lineno or 0) + 1)
+                    place = file, node.lineno, node.col_offset + 1, lines
                     yield Fault(area, kind, *place, position, ast.unparse(node), new)
 
 
@@ -184,24 +197,24 @@ def _numbered(module: types.CodeType) -> Iterator[tuple[int, types.CodeType]]:
         yield seen[code.co_qualname, code.co_firstlineno], code
 
 
-def reached(job: tuple[Trial, frozenset[tuple[str, int]]]) -> set[tuple[str, int]]:
-    """Return those of the lines that a case runs, and line 0 of each of their files."""
-    (task, compiled), lines = job
-    found = set()
-    files = {str(ROOT / file): file for file, _ in lines}
+def lines_run(trial: Trial) -> Counter[Line]:
+    """Count how often a case runs each line of the files in which faults are planted."""
+    found: Counter[Line] = Counter()
 
     def trace(frame: types.FrameType, event: str, _: object) -> Any:
-        if file := files.get(frame.f_code.co_filename):
-            found.add((file, frame.f_lineno))
+        if file := FILES.get(frame.f_code.co_filename):
+            found[file, frame.f_lineno] += 1
             return trace
         return None
 
+    for op in OPS.values():
+        op.signatures.clear()  # or its shape rule would not run
     sys.settrace(trace)
     try:
-        Examination(task.subject(), [COMPOSITE, COMPILED, STRESSED][: 3 if compiled else 1])
+        Examination(trial.task.subject(), [COMPOSITE, *[COMPILED, STRESSED] * trial.compiled])
     finally:
         sys.settrace(None)
-    return found & lines | {(file, 0) for file, _ in found}
+    return found
 
 
 def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]] | None:
@@ -216,7 +229,7 @@ def examine(job: tuple[Fault | None, Sequence[Trial]]) -> Trial | list[list[Any]
         return None
     results = []
     for task, compiled in tasks:
-        if time.process_time() > SECONDS_PER_FAULT:
+        if time.process_time() > (PER_FAULT if fault else PER_CONTROL):
             break
         examination = Examination(task.subject(), None if compiled else UNCOMPILED)
         if examination.failures:
@@ -257,48 +270,47 @@ def verdict(fault: Fault, tasks: Sequence[Trial]) -> str:
     return "missed" if changed else "no effect"
 
 
-def survey(faults: Sequence[Fault], jobs: int) -> dict[tuple[str, int], list[Task]]:
-    """Return, for the line of each fault, those of a sample of the cases that reach it."""
-    trials = [Trial(Task(FUZZ, 0, number), True) for number in range(150)]
+def survey(jobs: int) -> dict[str, Counter[Line]]:
+    """Return how often a sample of each op's cases runs each line."""
+    trials = [Trial(Task(FUZZ, 0, number), True) for number in range(60)]
     for entry in entries():
-        # The cases of several ops each aim at other lines, and there are few of them.
+        # The cases of several ops each aim at other lines.
         is_pattern = entry.function is not None and entry.function.__module__ == patterns.__name__
-        sample = entry.cases() if is_pattern else entry.sample(0, 5 + len(entry.forms) // 5)
-        chosen = [case.seed for case in sample]
+        sample = entry.sample(0, 3 + len(entry.forms) // (2 if is_pattern else 8))
+        whole = [case for case in entry.cases() if case.flavour[:2] == ("int32", "large")]
+        compiled = {case.seed for case in (sample if is_pattern else sample[:1] + whole[:1])}
+        chosen = compiled | {case.seed for case in sample}
         trials += [
-            Trial(Task(entry.name, 0, position), is_pattern or case.seed == chosen[0])
+            Trial(Task(entry.name, 0, position), case.seed in compiled)
             for position, case in enumerate(entry.cases())
             if case.seed in chosen
         ]
-    lines = frozenset((fault.file, fault.line) for fault in faults)
-    reaching: dict[tuple[str, int], list[Task]] = defaultdict(list)
-    work = [(trial, lines) for trial in trials]
-    for ((task, _), _), found in run_isolated(reached, work, jobs, preload=PRELOAD):
-        for line in () if isinstance(found, Death) else found:
-            reaching[line].append(task)
-    return reaching
+    counts: dict[str, Counter[Line]] = defaultdict(Counter)
+    for trial, found in run_isolated(lines_run, trials, jobs, STALLED, PRELOAD):
+        counts[trial.task.op].update(() if isinstance(found, Death) else found)
+    return counts
 
 
 def cases_to_try(
-    fault: Fault, reaching: dict[tuple[str, int], list[Task]], rng: random.Random
+    fault: Fault, counts: dict[str, Counter[Line]], tasks: Sequence[Task], rng: random.Random
 ) -> list[Trial]:
-    """Return cases that reach a fault, then all the cases of the ops that reach it most often."""
-    found = reaching[fault.file, fault.line] or reaching[fault.file, 0]
-    first = rng.sample(found, min(len(found), 150))
-    counts = Counter(task.op for task in found if task.op != FUZZ)
-    ops = sorted(counts, key=lambda op: (Path(fault.file).stem not in op, -counts[op]))[:10]
-    rest = [task for op in ops for task in table_tasks([op], 0, full=True) if task.op == op]
-    rng.shuffle(rest)
-    if fault.area == "compiler pass":
-        return [Trial(task, True) for task in [*first, *rest]]
-    # A primitive's kernel has no rule to differ from, so only the compiled lane can catch it.
-    always = fault.area == "kernel" and fault.file.endswith(("elementwise.py", "shape.py"))
-    return [
-        *(Trial(task, False) for task in first[:40]),
-        *(Trial(task, True) for task in first[:20]),
-        *(Trial(task, always) for task in rest),
-        *(Trial(task, True) for task in rest),
-    ]
+    """Return the cases of the ops that reach a fault's function, the more direct the sooner."""
+    in_compiler = fault.area == "compiler pass"
+    shares = {}
+    for op, lines in counts.items():
+        total = sum(n for (file, _), n in lines.items() if file.startswith("comp") == in_compiler)
+        nearby = sum(lines[fault.file, line] for line in fault.function) / len(fault.function)
+        shares[op] = (lines[fault.file, fault.line] + nearby / 3) / max(total, 1)
+    reaching = [task for task in tasks if shares[task.op] and task.op != FUZZ]
+    reaching.sort(key=lambda task: rng.random() / shares[task.op] ** 2)
+    if in_compiler:
+        programs = [task for task in tasks if task.op == FUZZ]
+        mixed = itertools.chain(*itertools.zip_longest(reaching[::2], programs, reaching[1::2]))
+        return [Trial(task, True) for task in mixed if task]
+    # The compiled lane takes ten times as long, but only it can contradict a primitive's kernel.
+    turns = [(at, Trial(task, False)) for at, task in enumerate(reaching)]
+    turns += [(at * 6 + 30, Trial(task, True)) for at, task in enumerate(reaching)]
+    return [trial for _, trial in sorted(turns)]
 
 
 def main() -> None:
@@ -315,8 +327,9 @@ def main() -> None:
     faults = [x for area in AREAS for x in [x for x in possible if x.area == area][:share]]
     faults += [x for x in possible if x.kind == "overwrite for add" and x not in faults]
 
-    reaching = survey(faults, options.jobs)
-    plans = [cases_to_try(fault, reaching, rng) for fault in faults]
+    lines = survey(options.jobs)
+    tasks = table_tasks([], 0, full=True) + [Task(FUZZ, 0, number) for number in range(500)]
+    plans = [cases_to_try(fault, lines, tasks, rng)[:MOST_TRIALS] for fault in faults]
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     with ThreadPoolExecutor(options.jobs) as pool:
         for fault, result in zip(faults, pool.map(verdict, faults, plans), strict=True):

@@ -22,6 +22,7 @@ from twinstep.framework.sizes import shapes_differ, symbols_in
 from twinstep.framework.types import type_of
 
 _MOST_ELEMENTS = 1000  # larger operands show nothing more
+_STUMBLED = "tuple index out of range"  # a rule read an axis before checking that it is there
 _BAD_INDEX = "is out of range ["
 
 
@@ -47,8 +48,8 @@ def _other_numbers(value: Any) -> Iterator[Any]:
 def _problem(op: Op[Any], operands: Sequence[Array], attrs: dict[str, Any]) -> str | None:
     try:
         signature = Signature(op, tuple(map(type_of, operands)), attrs)
-    except (ValueError, TypeError, IndexError):
-        return None
+    except (ValueError, TypeError, IndexError) as error:
+        return error_text(error) if _STUMBLED in str(error) else None
     try:
         results = signature.run(operands)
     except np.linalg.LinAlgError:  # this and a bad index depend on values, which no rule sees

@@ -43,7 +43,7 @@ class Task(NamedTuple):
         return Report(self.subject(), line="a generated case")
 
 
-@functools.lru_cache(maxsize=8)
+@functools.cache
 def _cases(op: str, seed: int, full: bool) -> list[Case]:
     return cases_of(TABLE[op], seed, full)
 

@@ -42,7 +42,7 @@ _FLAVOURS = [
     *map(Flavour, ("int64", "int16", "uint8")),
     Flavour("uint8", "ties"),
     Flavour("int32", twist="strided"),
-    *(Flavour(dtype, "large") for dtype in ("int8", "int32", "int64")),
+    *(Flavour(dtype, "large") for dtype in ("uint8", "int8", "int32", "int64")),
 ]
 _PRECISE = (Flavour("float64"), Flavour("float64", "ties"), Flavour("complex128"))
 _PLAINEST = {"f": "float64", "c": "complex128", "i": "int64", "b": "bool"}

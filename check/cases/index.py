@@ -22,7 +22,7 @@ from twinstep.check.cases.forms import (
     with_empties,
 )
 from twinstep.check.cases.shape import moving
-from twinstep.check.cases.values import Shape, real
+from twinstep.check.cases.values import Shape, counts, real
 
 _SOURCES = [(1,), (5,), (0,), (3, 19), *with_empties((2, 3, 4))]
 
@@ -43,7 +43,7 @@ moving(
     "gather_nd",
     [
         call(T(shape), index((*batch, depth), shape[:depth]))
-        for shape in ((5,), (2, 3, 4), (2, 3, 0))
+        for shape in ((5,), (2, 3, 4), (2, 3, 0), (3, 1, 2))
         for depth in (1, 2)[: len(shape)]
         for batch in ((), (0,), (5,), (2, 2))
     ],
@@ -129,6 +129,8 @@ _ADVANCED_KEYS = [
     ((2, 3, 4), (index((5,), 2), _ALL, index((5,), 4))),
     ((2, 3, 4), (_ALL, index((2, 1), 3), index((3,), 4))),
     ((2, 3, 4), (1, _ALL, index((2,), 4))),
+    ((3, 1, 2), (index((9,), 3), index((9,), 1))),
+    *(((3, 19), index((5,), 3, narrow)) for narrow in ("int8", "int16")),
     ((2, 3, 4), mask((2, 3))),
     ((2, 3, 4), (_ALL, mask((3,)))),
     ((0, 3), mask((0, 3))),
@@ -208,7 +210,8 @@ moving(
     kinds="if",
 )
 _PLACED = [
-    (T(x), labels((2, 2), x[axis]), T((2, 2)), axis) for x, axis in (((2, 5), 1), ((3, 2), 0))
+    *((T(x), labels((2, 2), x[axis]), T((2, 2)), axis) for x, axis in (((2, 5), 1), ((3, 2), 0))),
+    (T((9, 2), counts), labels((9, 3), 2), T((9, 3), counts), 1),  # with zeros and ties
 ]
 _COMBINERS = ("mean", "amax", "amin")
 moving(

@@ -38,9 +38,13 @@ _inner(
 _inner(
     "sum_to",
     [call(T((2, 3, 4)), shape=shape) for shape in ((), (4,), (3, 1), (2, 1, 4), (2, 3, 4))],
-    rule="settle",
     kinds="ifc",
     unknown="all",
+)
+_inner(
+    "linear_scan",
+    [call(T(shape), T(shape), axis=axis) for shape in ((1, 2), (9, 3), (2, 0)) for axis in (0, 1)],
+    without=["large", "offset"],
 )
 
 # Windows that lie partly in the padding, and hold only -inf or only zeros.
@@ -59,6 +63,8 @@ _inner(
             ((1, 1, 1), ((2, 0), (1, 1), (0, 1)), (1, 1, 1)),
             ((2, 1, 3), ((3, 1), (2, 0), (1, 1)), (2, 3, 1)),
             ((1, 2, 1), ((-1, 2), (1, -1), (0, 0)), (1, 1, 2)),
+            ((1, 1, 1), ((4, 0), (3, 0), (3, 0)), (1, 1, 1)),
+            ((1, 1, 1), ((-4, 3), (0, 0), (0, 0)), (1, 1, 1)),
         )
     ],
     order=0,

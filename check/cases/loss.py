@@ -35,6 +35,8 @@ def _cross_entropies() -> Iterator[Form]:
         )
     yield call(T((3, 130)), labels((3,), 130), label_smoothing=0.1)
     yield call(T((2, 5, 3)), labels((2, 3), 5), axis=1)
+    yield call(T((5, 2, 3)), labels((1, 2, 3), 5), axis=0, reduction="none")
+    yield call(T((3, 1)), labels((3,), 1))
     yield call(T((4, 5), probabilities), labels((4,), 5), use_softmax=False)
     yield _BAD_LABEL
 

@@ -53,7 +53,7 @@ define(
     "with_constant",
     [
         call(name, T((19,), nonzero, dtype), number, first)
-        for name, number, first in itertools.product((*_NAMES, "pow"), (-1, 0, 1, 2, 3), (0, 1))
+        for name, number, first in itertools.product((*_NAMES, "pow"), range(-2, 4), (0, 1))
         for dtype in (None, "int32")
         if number or first or name not in _NAMES[-2:] or not dtype
     ],

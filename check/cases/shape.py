@@ -240,7 +240,7 @@ def reinterpret(m: Any, x: Any, dtype: str) -> Any:
 moving(
     "reinterpret",
     [
-        *(call(T((3, 8)), to) for to in ("int8", "int32", "int64")),
+        *(call(T((3, 8), fixed=True), to) for to in ("int8", "int32", "int64")),
         *(call(T(x, dtype="int32"), "float32") for x in FEW_SHAPES),
         *(call(T(x, dtype="int32"), "int64") for x in ((2,), (3, 2, 4), (2, 0))),
         *(call(T(x, dtype="int32"), "int64").raising(ValueError) for x in ((), (2, 3), (1,))),
@@ -248,6 +248,6 @@ moving(
     ],
     lambda x, dtype: np.array(x, order="C").view(dtype),
     function=reinterpret,
-    kinds="i",
+    kinds="if",
     unknown="all",
 )

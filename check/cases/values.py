@@ -112,6 +112,8 @@ def draw(domain: Domain, shape: Shape, dtype: DType, style: str, rng: np.random.
             limits = np.iinfo(dtype.numpy)
             ends = rng.choice(np.array([limits.min, limits.max, limits.max - 1]), shape)
             whole = np.where(rng.random(shape) < 0.5, ends, whole)
+            if rng.random() < 0.3:  # a maximum or minimum then rests on its starting value
+                whole = np.full(shape, rng.choice(np.array([limits.min, limits.max])))
         return np.asarray(whole if dtype.signed else np.abs(whole)).astype(dtype.numpy)
     if dtype.kind == "c" and domain is not definite:
         values = values + 1j * real(rng, shape) / (1 if domain is real else 8)
