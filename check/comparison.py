@@ -208,7 +208,8 @@ def compare(
     }
     options |= {"expected": wanted or None, "finite_differences": finite_differences}
     options |= {"strict": strict, "seed": seed}
-    changed = {name: x for name, x in options.items() if x != compare.__kwdefaults__[name]}
+    defaults = inspect.signature(compare).parameters
+    changed = {name: x for name, x in options.items() if x != defaults[name].default}
     return Report(*subjects, original=Call(fn, filled(list(arrays.values())), changed))
 
 

@@ -25,6 +25,7 @@ from twinstep.check.cases.forms import (
 )
 
 _CUBES = with_empties((1, 1, 1), (2, 4, 6))
+_WIDTHS = ("int8", "int32", "int64")
 _FEW_RANKED = FEW_SHAPES[1:]
 
 
@@ -240,7 +241,7 @@ def reinterpret(m: Any, x: Any, dtype: str) -> Any:
 moving(
     "reinterpret",
     [
-        *(call(T((3, 8), fixed=True), to) for to in ("int8", "int32", "int64")),
+        *(call(T((3, 8), dtype=x), to) for x, to in itertools.product(_WIDTHS, repeat=2)),
         *(call(T(x, dtype="int32"), "float32") for x in FEW_SHAPES),
         *(call(T(x, dtype="int32"), "int64") for x in ((2,), (3, 2, 4), (2, 0))),
         *(call(T(x, dtype="int32"), "int64").raising(ValueError) for x in ((), (2, 3), (1,))),

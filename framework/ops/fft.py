@@ -26,15 +26,15 @@ def resized(x: Tensor, axis: int, size: Extent) -> Tensor:
     return x if x._type.shape[axis] == size else slice_axis(x, axis, 0, size)
 
 
-def _require(kinds: str, x: TensorType, axis: int, points: Extent) -> None:
+def _require(kinds: str, x: TensorType, axis: int, points: Extent | None = None) -> None:
     require_dtype(kinds, x)
     require_axis(x, axis)
-    if x.dtype.is_half or points == 0:
+    if x.dtype.is_half or (x.shape[axis] if points is None else points) == 0:
         raise ValueError("a transform needs at least one point, in at least single precision")
 
 
 def _fft_type(x: TensorType, *, axis: int, inverse: bool) -> TensorType:
-    _require("c", x, axis, x.shape[axis])
+    _require("c", x, axis)
     return x
 
 
@@ -48,7 +48,7 @@ fft: Op[Tensor] = register_op(
 
 
 def _rfft_type(x: TensorType, *, axis: int) -> TensorType:
-    _require("f", x, axis, x.shape[axis])
+    _require("f", x, axis)
     return x.like(replaced(x.shape, axis, x.shape[axis] // 2 + 1), dtypes.with_imaginary(x.dtype))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -74,19 +75,28 @@ def sum_over(x: Tensor, *axes: int) -> Tensor:
     return reduce_sum(x, axes=axes, keepdim=True)
 
 
-def _prod_grad(g: Tensor, x: Tensor, axes: Axes) -> Tensor:
-    """Multiply by the product of the other elements, without dividing by a zero."""
+def product_of_others(
+    x: Tensor, product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Return the product of the other elements in each one's group, without dividing by a zero.
+
+    `product` and `total` fold each group, to a result that broadcasts to `x`.
+    """
     zero = x == 0
     one = ew.number_like(x, 1)
     nonzero = ew.where(zero, one, x)
-    others = reduce_prod(nonzero, axes=axes, keepdim=True) / nonzero
     flags, zeros = astype(zero, dtypes.int64), ew.masked(zero, x)
-    count = sum_over(flags, *axes) - flags
+    count = total(flags) - flags
     # The product of the other zeros, written so that its own derivatives are right too.
-    single = sum_over(zeros, *axes) - zeros
-    pair = (single * single - (sum_over(zeros * zeros, *axes) - zeros * zeros)) * 0.5
+    single = total(zeros) - zeros
+    pair = (single * single - (total(zeros * zeros) - zeros * zeros)) * 0.5
     factor = ew.where(count == 0, one, ew.where(count == 1, single, ew.masked(count == 2, pair)))
-    return spread(g, x._type.shape, axes) * others * factor
+    return product(nonzero) / nonzero * factor
+
+
+def _prod_grad(g: Tensor, x: Tensor, axes: Axes) -> Tensor:
+    folds = (functools.partial(op, axes=axes, keepdim=True) for op in (reduce_prod, reduce_sum))
+    return spread(g, x._type.shape, axes) * product_of_others(x, *folds)
 
 
 reduce_prod: Op[Tensor] = register_op(

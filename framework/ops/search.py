@@ -9,7 +9,7 @@ import numpy as np
 
 from twinstep.framework import dtypes
 from twinstep.framework.dtypes import Array
-from twinstep.framework.operands import astype
+from twinstep.framework.operands import astype, full, full_like
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.ops.checks import (
     broadcast_shapes,
@@ -20,6 +20,8 @@ from twinstep.framework.ops.checks import (
 )
 from twinstep.framework.ops.index import require_in_range, scatter_add, take
 from twinstep.framework.ops.random import require_key
+from twinstep.framework.ops.reduce import product_of_others
+from twinstep.framework.ops.shape import concat, iota, reshape, split
 from twinstep.framework.registry import Op, register_op
 from twinstep.framework.sizes import Extent, known, new_symbol
 from twinstep.framework.tensor import Tensor
@@ -164,25 +166,29 @@ def _combine(x: Array, index: Array, updates: Array, *, how: str) -> Array:
 def _combine_grad(
     g: Tensor, x: Tensor, index: Tensor, updates: Tensor, out: Tensor, how: str
 ) -> list[Tensor | None]:
-    def count(own: Tensor, given: Tensor) -> Tensor:
-        return scatter_add(astype(own, g.dtype), index, astype(given, g.dtype), axis=0)
+    # The elements of `x` and the updates are all terms of some cell.
+    sizes = (x._type.size, updates._type.size)
+    terms = concat(x, reshape(updates, shape=sizes[1:]), axis=0)
+    cells = concat(
+        iota(size=sizes[0]), reshape(astype(index, dtypes.int64), shape=sizes[1:]), axis=0
+    )
 
-    def picked(values: Tensor) -> Tensor:
-        return take(values, index, axis=0)
+    def total(values: Tensor) -> Tensor:
+        return take(
+            scatter_add(full(sizes[:1], 0, values.dtype), cells, values, axis=0), cells, axis=0
+        )
 
-    if how != "mul":  # the terms that reach the extreme share the gradient
-        own, given = x == out, updates == picked(out)
-        share = g / count(own, given)
-        return [ew.masked(own, share), None, ew.masked(given, picked(share))]
-    # The product of the other terms, without dividing by a zero.
-    own, given = x == 0, updates == 0
-    x, updates = x + astype(own, g.dtype), updates + astype(given, g.dtype)
-    product, zeros = g * scatter_combine(x, index, updates, how=how), count(own, given)
-    return [
-        ew.masked(zeros == astype(own, g.dtype), product / x),
-        None,
-        ew.masked(picked(zeros) == astype(given, g.dtype), picked(product) / updates),
-    ]
+    def product(values: Tensor) -> Tensor:
+        return take(scatter_combine(full_like(x, 1), cells, values, how=how), cells, axis=0)
+
+    upstream = take(g, cells, axis=0)
+    if how == "mul":
+        grads = upstream * product_of_others(terms, product, total)
+    else:  # the terms that reach the extreme share the gradient
+        chosen = terms == take(out, cells, axis=0)
+        grads = ew.masked(chosen, upstream / total(astype(chosen, g.dtype)))
+    own, given = split(grads, sizes=sizes, axis=0)
+    return [own, None, reshape(given, shape=updates._type.shape)]
 
 
 def _combine_type(x: TensorType, index: TensorType, updates: TensorType, *, how: str) -> TensorType:
