@@ -163,7 +163,7 @@ def plan_blocks(
         column_blocks=column_blocks,
         row_run=row_blocks // math.gcd(row_blocks, threads) if by_rows else row_blocks,
         units=units,
-        units_per_item=1 if stressed else units if items == 1 else chunk_size(units, 4 * items),
+        units_per_item=1 if stressed else units if items == 1 else chunk_size(units, items),
         panels_size=block_depth * _round_up(block_columns, panel),
         sums_size=(block_rows if span > block_depth else strip_rows) * block_columns,
     )
