@@ -3,13 +3,15 @@
 import math
 from collections.abc import Hashable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from twinstep.compiler.graph import CHECKS, Access, Graph, Kind, Node, Span, View
 from twinstep.compiler.strides import Shape, dense_strides, memory_order
 from twinstep.framework.dtypes import DType, int64
+from twinstep.framework.followed import Followed
+from twinstep.framework.ops.checks import broadcast_shapes
 
 _FEW_PARTS = 8
 
@@ -65,11 +67,17 @@ class GraphBuilder:
         """The integers from 0 up to `size`."""
         return View.dense(self.add(Node(Kind.IOTA, "iota", int64, size), ("iota", size)), (size,))
 
+    def size(self, size: Any) -> View:
+        """A size as an int64. A followed one stays followed as an offset, but not as a constant."""
+        if type(size) is Followed and size >= 0:
+            return View(self.iota(size + 1).node, (), (), size)  # type: ignore[arg-type]
+        return self.full((), size, int64)
+
     def map(self, op: str, dtype: DType, *views: View) -> View:
         """An elementwise op, laid out as its operands are and computed once per distinct value."""
         shape = views[0].shape
         if any(view.shape != shape for view in views):
-            shape = np.broadcast_shapes(*(view.shape for view in views))
+            shape = cast(Shape, broadcast_shapes(*(view.shape for view in views)))
             views = tuple(view.broadcast(shape) for view in views)
         varies = [any(strides) for strides in zip(*(view.strides for view in views), strict=True)]
         order = [axis for axis in _shared_order(views, varies) if varies[axis]]

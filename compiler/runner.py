@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twinstep.compiler import options
+from twinstep.compiler.blueprint import draft, has_effects
 from twinstep.compiler.contraction.rewrite import rewrite_contractions
 from twinstep.compiler.native.entry import entry
 from twinstep.compiler.plan import Plan, Runnable, operands_of
@@ -63,7 +64,11 @@ def _compile(
         primitives = decompose(program, types)
     if any(map(_sizes_follow_data, primitives.instructions)):
         return StagedPlan(primitives, overwrite)
-    return Plan(rewrite_contractions(primitives), overwrite, program)
+    primitives = rewrite_contractions(primitives)
+    results = [var.type for at, var in enumerate(primitives.outputs) if at not in overwrite]
+    reference = None if has_effects(primitives) else program
+    operands = operands_of(primitives, overwrite)
+    return Plan(draft(primitives, overwrite), operands, results, overwrite, reference)
 
 
 def _sizes_follow_data(call: Instruction) -> bool:

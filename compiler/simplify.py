@@ -101,6 +101,7 @@ class _Translator:
         self.builder = GraphBuilder()
         self._like_inputs = _laid_out_like_inputs(program)
         self.values: dict[Var, View | Padded] = {}
+        self._bounds: dict[Node, int] = {}  # of the indices that have been checked
 
     def view(self, var: Var) -> View:
         """The view that holds a variable."""
@@ -235,8 +236,8 @@ class _Translator:
         builder, node = self.builder, index.node
         if node.kind is Kind.IOTA:
             bound = node.size
-        elif node.op in ("check_index", "wrap_index"):
-            bound = node.operands[1].node.detail[0]
+        elif node in self._bounds:
+            bound = self._bounds[node]
         elif node.kind is Kind.CONSTANT and node.size and node.detail.min() >= 0:
             bound = int(node.detail.max()) + 1
         else:
@@ -246,8 +247,11 @@ class _Translator:
         index = builder.cast(index, int64)
         if bound <= size:
             return index
-        limit = builder.full((), size, int64)
-        return builder.map("wrap_index" if wrap else "check_index", int64, index, limit)
+        checked = builder.map(
+            "wrap_index" if wrap else "check_index", int64, index, builder.size(size)
+        )
+        self._bounds[checked.node] = size
+        return checked
 
     def _op_check_index(self, _: Shape, index: View, *, size: int, wrap: bool) -> View:
         return self._checked(index, size, wrap)
@@ -307,6 +311,9 @@ class _Translator:
     def _op_iota(self, _: Shape, *, size: int) -> View:
         return self.builder.iota(size)
 
+    def _op_size(self, _: Shape, *, value: int) -> View:
+        return self.builder.size(value)
+
     def _op_cumsum(self, _: Shape, view: View, *, axis: int) -> View:
         if view.shape[axis] == 1:
             return view
@@ -326,7 +333,8 @@ class _Translator:
         dtype = int32 if size < 2**31 else int64
         along = (size,) + (1,) * (len(view.shape) - axis - 1)
         positions = builder.cast(builder.reshape(builder.iota(size), along), dtype)
-        marked = builder.map("where", dtype, found, positions, builder.full((), size, dtype))
+        beyond = builder.full((), np.iinfo(dtype.numpy).max, dtype)
+        marked = builder.map("where", dtype, found, positions, beyond)
         first = builder.reduce("minimum", marked, [axis])
         return builder.cast(builder.reshape(first, result), int64)
 

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from twinstep.compiler import options
-from twinstep.framework.builder import trace
-from twinstep.framework.context import using
 from twinstep.framework.dtypes import Array
 from twinstep.framework.signature import Signature
 from twinstep.framework.types import CPU
@@ -97,26 +95,12 @@ class _Kernel:
         return self._signature.kernel(*arrays)
 
     def _compile(self, arrays: tuple[Array, ...]) -> Plan | None:
-        from twinstep.compiler.plan import Plan
-        from twinstep.prim import decompose
+        from twinstep.compiler.single_plan import plan_call  # This loads LLVM.
 
         if any(math.gcd(a.itemsize, *a.strides) != a.itemsize for a in arrays):
             return None
-        op, attrs = self._signature.op, self._signature.attrs
-        if op.name == "reshape":
+        if self._signature.op.name == "reshape":
             with contextlib.suppress(ValueError):
-                arrays[0].reshape(attrs["shape"], copy=False)
+                arrays[0].reshape(self._signature.attrs["shape"], copy=False)
                 return None  # It is a view.
-        with using(autocast=None):
-            program = decompose(trace(lambda *xs: op(*xs, **attrs), self._signature.inputs))
-        if any(call.op.kind == "library" or call.op.dynamic for call in program.instructions):
-            return None
-        strides = [
-            tuple(
-                0 if n == 1 else step // a.itemsize
-                for n, step in zip(a.shape, a.strides, strict=True)
-            )
-            for a in arrays
-        ]
-        plan = Plan(program, {}, strides=strides)
-        return plan if plan.is_native else None
+        return plan_call(self._signature, arrays)

@@ -64,7 +64,8 @@ def can_nest(cuts: set[int]) -> bool:
 
 def nest_shape(cuts: set[int]) -> Shape:
     """The extents, outermost first, of the loop nest with these cuts."""
-    return tuple(outer // inner for outer, inner in pairwise(sorted(cuts, reverse=True))) or (1,)
+    pairs = pairwise(sorted(cuts, reverse=True))  # A followed size may be in it beside its equal.
+    return tuple(outer // inner for outer, inner in pairs if outer != inner) or (1,)
 
 
 def memory_order(strides: Sequence[int]) -> Shape:

@@ -11,6 +11,7 @@ from twinstep.framework import dtypes
 from twinstep.framework.context import context
 from twinstep.framework.dtypes import KINDS, DType, common_dtype
 from twinstep.framework.errors import op_error
+from twinstep.framework.followed import Followed
 from twinstep.framework.operands import TensorLike, as_tensor, astype, scalar
 from twinstep.framework.ops import elementwise as ew
 from twinstep.framework.registry import Op
@@ -19,7 +20,7 @@ from twinstep.framework.tensor import Tensor
 
 Binary: TypeAlias = Callable[[TensorLike, TensorLike], Tensor]
 
-_SCALAR_KINDS = {bool: "b", int: "i", Dim: "i", float: "f", complex: "c"}
+_SCALAR_KINDS = {bool: "b", int: "i", Dim: "i", Followed: "i", float: "f", complex: "c"}
 _REAL = (float, int)
 _FULL_FLOATS = (dtypes.float32, dtypes.float64)
 

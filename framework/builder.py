@@ -156,10 +156,12 @@ class Builder(Mode):
 
 
 def trace(
-    function: Callable[..., Tensor | Sequence[Tensor]], types: Sequence[TensorType]
+    function: Callable[..., Tensor | Sequence[Tensor]],
+    types: Sequence[TensorType],
+    builder: Builder | None = None,
 ) -> Program:
     """Return the Program that `function` builds from untracked inputs of these types."""
-    builder = Builder()
+    builder = builder or Builder()
     with using(mode=builder, recording=True):
         result = function(*map(builder.add_input, types))
         outputs = [result] if isinstance(result, Tensor) else result

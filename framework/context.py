@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from twinstep.framework.followed import Tape
     from twinstep.framework.mode import Mode
     from twinstep.framework.registry import Op
     from twinstep.framework.tensor import Tensor
@@ -21,6 +22,7 @@ class Context(threading.local):
     recording = True
     line: str | None = None
     device = "cpu"
+    tape: Tape | None = None  # while sizes are being followed
     autocast: Callable[[Op[Any], Sequence[Tensor]], Sequence[Tensor]] | None = None
 
 

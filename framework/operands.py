@@ -13,6 +13,7 @@ from twinstep.framework.context import context
 from twinstep.framework.devices.placement import placed
 from twinstep.framework.dtypes import Array, DType, DTypeLike, as_dtype
 from twinstep.framework.errors import op_error
+from twinstep.framework.followed import Followed
 from twinstep.framework.ops.elementwise import cast, convert
 from twinstep.framework.ops.shape import broadcast_to, concat, reshape, size_value
 from twinstep.framework.signature import quiet
@@ -67,7 +68,7 @@ def as_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Return `value` as a tensor: the same handle if it is one already, in the right dtype."""
     if isinstance(value, Tensor):
         return value if dtype is None else astype(value, dtype)
-    if isinstance(value, Dim):
+    if type(value) in (Dim, Followed):
         return as_tensor(placed(size_value(value=value)), dtype)
     if not _holds_tensors(value):
         return placed(context.mode.constant(as_array(value, dtype)))
@@ -78,7 +79,7 @@ def as_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 def scalar(value: complex | Dim, dtype: DType) -> Tensor:
     """Return a 0-D tensor of a number or an unknown size."""
-    if isinstance(value, Dim):
+    if type(value) in (Dim, Followed):
         return as_tensor(value, dtype)
     return context.mode.constant(quiet.copy().run(np.array, value, dtype.numpy))
 

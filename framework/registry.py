@@ -104,13 +104,14 @@ class Op(Generic[R]):
         if attrs and not self.builtin:
             # 1, 1.0 and True are equal keys, and a user's attributes need not be hashable.
             key = (*types, repr(attrs)) if _plain(tuple(attrs.values())) else None
-        signature = self.signatures.get(key)
+        known = self.signatures if context.tape is None else context.tape.caches[self]
+        signature = known.get(key)
         if signature is None:
             signature = Signature(self, tuple(types), attrs)
             if key is not None and not self.dynamic:
-                if len(self.signatures) >= _SIGNATURES_KEPT:
-                    self.signatures.clear()
-                self.signatures[key] = signature
+                if len(known) >= _SIGNATURES_KEPT:
+                    known.clear()
+                known[key] = signature
         return signature
 
     def __repr__(self) -> str:

@@ -8,7 +8,9 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from twinstep.framework.context import context
 from twinstep.framework.dtypes import Array, DType, DTypeLike, as_dtype
+from twinstep.framework.followed import Followed, simplest
 from twinstep.framework.sizes import Dim, Extent, Shape, product
 
 CPU = "cpu"
@@ -44,17 +46,21 @@ _interned: weakref.WeakValueDictionary[object, TensorType] = weakref.WeakValueDi
 def tensor_type(shape: Iterable[Extent], dtype: DTypeLike, device: str = CPU) -> TensorType:
     """Return the type with this shape, dtype and device."""
     key = (tuple(shape), as_dtype(dtype), device)
-    found = _interned.get(key)
+    known: Any = _interned
+    if (tape := context.tape) is not None:
+        key = (tuple(map(simplest, key[0])), *key[1:])
+        known = tape.caches[TensorType] if Followed in map(type, key[0]) else known
+    found: TensorType | None = known.get(key)
     if found is None:
         found = TensorType()
-        found.shape = tuple(n if isinstance(n, Dim) else operator.index(n) for n in key[0])
+        found.shape = tuple(n if type(n) in (Dim, Followed) else operator.index(n) for n in key[0])
         if any(isinstance(n, int) and n < 0 for n in found.shape):
             raise ValueError(f"shape {list(found.shape)} has a negative size")
         if math.prod(n for n in found.shape if isinstance(n, int) and n) > MOST_ELEMENTS:
             raise ValueError(f"shape {list(found.shape)} has more than 2**48 elements")
         found.dtype, found.device = key[1], device
         found.ndim, found.size = len(found.shape), product(found.shape)
-        found = _interned.setdefault(key, found)
+        found = known.setdefault(key, found)
     return found
 
 

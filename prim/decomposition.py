@@ -15,16 +15,17 @@ from twinstep.framework.tensor import Tensor, wrap
 from twinstep.framework.types import TensorType
 
 
-class _Expander(Builder):
+class Expander(Builder):
     """A builder that applies a composite's rule instead of appending it."""
 
-    def __init__(self, kept: Collection[Op[Any]]) -> None:
+    def __init__(self, kept: Collection[Op[Any]] = ()) -> None:
         super().__init__()
         self._kept = kept
 
     def run(
         self, signature: Signature, values: list[Any], overwrite: bool
     ) -> tuple[Sequence[Any], Sequence[TensorType]]:
+        """Append the call, or what its rule makes of it."""
         if signature.op.kind != "composite" or signature.op in self._kept:
             return super().run(signature, values, overwrite)
         with using(recording=False):
@@ -46,4 +47,4 @@ def decompose(
         }
         return keep(op, inputs, attrs | inner)
 
-    return replay(program, with_inner_programs, types, _Expander(kept))
+    return replay(program, with_inner_programs, types, Expander(kept))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from twinstep.compiler.contraction.interface import Address, Kernel, Operand, Scratch, Word
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
+from twinstep.framework.followed import as_one_step, pinned
 
 # No strip has more rows than this, and no packed block is deeper.
 LONGEST_BLOCK = 1024
@@ -29,6 +30,7 @@ class Table:
 
 def shared_kernel(generate: Callable[..., str], *parameters: Hashable) -> Kernel:
     """The kernel whose code is `generate(*parameters)`."""
+    parameters = pinned(parameters)
     return Kernel((generate, *parameters), functools.partial(generate, *parameters))
 
 
@@ -131,6 +133,7 @@ def shared_table(make: Callable[[Key], Offsets]) -> Callable[[Key], Offsets]:
     return lookup
 
 
+@as_one_step
 @shared_table
 def offset_table(axes: Axes) -> Offsets:
     """The offset of every position."""

@@ -14,9 +14,11 @@ from twinstep.compiler.contraction.addressing import (
     temporary,
 )
 from twinstep.compiler.contraction.interface import Call, Operand
+from twinstep.compiler.contraction.schedule import ceil_div
 from twinstep.compiler.contraction.strip import Registers, entry, round_down
 from twinstep.compiler.native.function import WRITE_AHEAD_BYTES, Function, Value, as_value, constant
 from twinstep.compiler.native.target import Target
+from twinstep.framework.followed import as_one_step
 
 Border = tuple[int, int]
 _BORDER_ROW = np.iinfo(np.int64).min
@@ -38,13 +40,15 @@ def copied(
         step = stride if length == 1 else step
         before, after, length = border[0] * length, border[1] * length, size * length
     rows = _row_offsets(tuple(axes))
-    rows_per_item = math.ceil(_ELEMENTS_PER_ITEM / max(1, before + length + after))
+    count = math.prod(size + sum(border) for size, _, border in axes)
+    rows_per_item = ceil_div(_ELEMENTS_PER_ITEM, max(1, before + length + after))
     kernel = shared_kernel(_copy_ir, Registers.of(source.element, target), fill)
-    extents = len(rows), rows_per_item, before, length, after, step
+    extents = count, rows_per_item, before, length, after, step
     words = address_of(source), address_of(result), rows, *extents
-    return result, Call(kernel, words, max(1, math.ceil(len(rows) / rows_per_item)), 0)
+    return result, Call(kernel, words, max(1, ceil_div(count, rows_per_item)), 0)
 
 
+@as_one_step
 @shared_table
 def _row_offsets(axes: tuple[tuple[int, int, Border], ...]) -> Offsets:
     """Where each row of the copy starts in the source."""

@@ -13,8 +13,9 @@ from twinstep.compiler.native.function import (
     constant_vector,
     vector,
 )
+from twinstep.framework.followed import pinned
 
-_MOST_REPEATED = 1 / 8  # The share of a row that wider steps may add to it.
+_REPEATED_SHARE = 8  # Wider steps may add one part in this many to a row.
 
 
 class Placement(NamedTuple):
@@ -68,7 +69,8 @@ def epilogue_words(
     if all(layout.column_stride is not None for layout in layouts):
         lanes *= _vectors_at_once(epilogue, lanes, widths)
     reads, writes = tuple(operands[: len(epilogue.reads)]), tuple(operands[len(epilogue.reads) :])
-    structure = _Structure(element, lanes, min(widths) < lanes, tuple(layouts), reads, writes)
+    narrow = min(widths) < lanes
+    structure = pinned(_Structure(element, lanes, narrow, tuple(layouts), reads, writes))
     generate = functools.partial(_epilogue_ir, structure, epilogue.emit)
     return [Kernel((structure, epilogue.key), generate), *words]
 
@@ -78,7 +80,7 @@ def _vectors_at_once(epilogue: Epilogue, lanes: int, widths: Sequence[int]) -> i
     for count in (4, 2) if epilogue.has_polynomial else (2,):
         step = count * lanes
         added = sum(-width % step - -width % lanes for width in widths)
-        if min(widths) >= step and added <= _MOST_REPEATED * sum(widths):
+        if min(widths) >= step and added * _REPEATED_SHARE <= sum(widths):
             return count
     return 1
 

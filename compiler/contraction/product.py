@@ -20,6 +20,9 @@ from twinstep.compiler.contraction.schedule import (
 )
 from twinstep.compiler.contraction.strip import Registers
 from twinstep.compiler.native.target import Target
+from twinstep.framework.followed import as_one_step
+
+_least = as_one_step(min)
 
 
 class Product(NamedTuple):
@@ -126,7 +129,7 @@ def driver_call(
         address_of(product.right),
         *left_batch.words(),
         *left_rows.words(),
-        *left_depth.words(min(schedule.block_depth, extents.depth)),
+        *left_depth.words(_least(schedule.block_depth, extents.depth)),
         *product.right_axes[0].words(),
         method.pack,
         method.strip,

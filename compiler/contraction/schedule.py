@@ -14,6 +14,7 @@ from twinstep.compiler.contraction.strip import TILE_ROWS, Registers
 from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.parts import chunk_size
 from twinstep.compiler.native.pool import thread_count
+from twinstep.framework.followed import as_one_step
 
 # The driver's two buffers. With a strip of the left operand, they fit a level 2 cache.
 _PANELS_BYTES = 160 * 1024
@@ -73,6 +74,7 @@ def _even_block(size: int, blocks: int, multiple: int) -> int:
     return _round_up(max(1, ceil_div(size, blocks)), multiple)
 
 
+@as_one_step
 def count_spans(extents: Extents, registers: Registers, keeps_rows: bool, stressed: bool) -> int:
     """Into how many separately scheduled parts to cut the sum.
 
@@ -93,6 +95,7 @@ def count_spans(extents: Extents, registers: Registers, keeps_rows: bool, stress
     return 1 << max(least, most).bit_length() - 1
 
 
+@as_one_step
 def plan_blocks(
     extents: Extents, registers: Registers, limits: Limits, spans: int, stressed: bool
 ) -> Schedule[int]:

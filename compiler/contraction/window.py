@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 
@@ -102,8 +102,8 @@ def lower_window_argmax(
 ) -> None:
     """Add the calls of `window_argmax`."""
     shape = epilogue.writes[0].shape
-    table = first_real_taps(shape[1:-1], window, slide)
-    if table.any() or index_element(x.element) != "i32":
+    if any(before for before, _ in slide["padding"]) or index_element(x.element) != "i32":
+        table = first_real_taps(shape[1:-1], window, slide)
         first_taps = Operand(Table(table), 0, shape, (0, *dense_strides(table.shape), 0), "i32")
         emit, key = functools.partial(_skip_padding, epilogue.emit), (_skip_padding, epilogue.key)
         epilogue = Epilogue((first_taps, *epilogue.reads), epilogue.writes, key, emit)
@@ -199,7 +199,7 @@ def _overlapping(
 def _windows(x: Operand, window: Sizes, slide: Slide) -> Operand:
     """Every window of an input that is already padded."""
     places = slid_shape(x.shape[1:-1], window, {**slide, "padding": ((0, 0),) * len(window)})
-    return _overlapping(x, list(map(int, places)), window, slide["strides"], slide["dilations"])
+    return _overlapping(x, cast(Sizes, places), window, slide["strides"], slide["dilations"])
 
 
 def _convolve(planner: Planner, windows: Operand, weight: Operand, epilogue: Epilogue) -> None:
@@ -234,21 +234,29 @@ def _pool(
     planner.reduce(product, reduction)
 
 
+class _Positions(NamedTuple):
+    """A range, whose `length` may be a followed size."""
+
+    start: int
+    step: int
+    length: int
+
+
 class _AxisPhase(NamedTuple):
     """Along one axis, the input positions that are equal modulo the stride.
 
-    The same taps see all of them. Tap `taps[j]` sees `positions[i]` from the window's place
+    The same taps see all of them. Tap `taps[j]` sees the `i`th of them from the window's place
     `first_place + i + j * place_step`.
     """
 
-    positions: range
+    positions: _Positions
     taps: range
     first_place: int
     place_step: int
 
     @property
     def last_place(self) -> int:
-        return self.first_place + len(self.positions) - 1 + (len(self.taps) - 1) * self.place_step
+        return self.first_place + self.positions.length - 1 + (len(self.taps) - 1) * self.place_step
 
 
 def _axis_phases(size: int, taps: int, stride: int, before: int, dilation: int) -> list[_AxisPhase]:
@@ -259,7 +267,8 @@ def _axis_phases(size: int, taps: int, stride: int, before: int, dilation: int) 
         last_tap = next(seeing, -1)
         place = (first + before - last_tap * dilation) // stride
         chosen = range(last_tap, -1, -(stride // common))
-        phases.append(_AxisPhase(range(first, size, stride), chosen, place, dilation // common))
+        positions = _Positions(first, stride, -((first - size) // stride))
+        phases.append(_AxisPhase(positions, chosen, place, dilation // common))
     return phases
 
 
@@ -271,7 +280,7 @@ class _Phase(NamedTuple):
 
     def outputs(self, operand: Operand) -> Operand:
         for axis, (positions, *_) in enumerate(self.axes, 1):
-            operand = sliced(operand, axis, positions.start, positions.step, len(positions))
+            operand = sliced(operand, axis, *positions)
         return operand
 
     def taps(self, weight: Operand) -> Operand:
@@ -284,7 +293,9 @@ class _Phase(NamedTuple):
         for axis, (place, lead) in enumerate(zip(first_places, self.leads, strict=True), 1):
             y = sliced(y, axis, place + lead, 1, 0)
         window = tuple(map(len, taps))
-        return _overlapping(y, list(map(len, positions)), window, (1,) * len(steps), steps)
+        return _overlapping(
+            y, [each.length for each in positions], window, (1,) * len(steps), steps
+        )
 
 
 class _Phases:

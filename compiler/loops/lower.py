@@ -16,6 +16,7 @@ from twinstep.compiler.native.target import Target
 from twinstep.compiler.options import Options
 from twinstep.compiler.strides import Shape, coalesce, dense_strides
 from twinstep.framework.dtypes import float32
+from twinstep.framework.followed import pinned
 
 # A kernel touches each page of its stack frame on entry, so most take the smaller size.
 _SCRATCH_SIZES = (0, 48 << 10, 384 << 10)
@@ -37,7 +38,7 @@ def lower_loops(
     """
     tiling = Tiling(group, target.vector_bytes, options)
     lowering = Lowering(group, tiling, stored, in_place)
-    kernel, chunk = _load(lowering.kernel, target), tiling.chunk
+    kernel, chunk = _load(pinned(lowering.kernel), target), tiling.chunk
     if chunk and not tiling.repays_moving:
         sources = (source for node in group.nodes for source in node.sources())
         if any(source in on_one_core and source.size >= group.trips for source in sources):

@@ -10,6 +10,7 @@ from twinstep.compiler.graph import Access, Kind, Node, Span
 from twinstep.compiler.native.parts import MOST_CHUNKS, chunk_size
 from twinstep.compiler.options import Options
 from twinstep.compiler.strides import Shape, nest_shape, strides_for
+from twinstep.framework.followed import as_one_step
 
 # Vector instructions per element, roughly. Other ops count 1, and a load or a store 2.
 _COSTS = {
@@ -27,6 +28,7 @@ _EVEN_BLOCKS = 8
 _CHUNK_WORK = 4  # In units of the least work that threads share.
 _PAGE_BYTES = 4096
 _CACHE_WAYS = 4  # Half of the first-level cache's.
+_gcd = as_one_step(math.gcd)
 
 
 @dataclass
@@ -208,7 +210,7 @@ class Tiling:
                     strides, inner = self.strides(node, access), one.loops[-1]
                     if 1 in strides and strides[inner] not in (0, 1):
                         # Lines a multiple of this far apart compete for the same few sets.
-                        spacing = math.gcd(strides[inner] * node.dtype.itemsize, _PAGE_BYTES)
+                        spacing = _gcd(strides[inner] * node.dtype.itemsize, _PAGE_BYTES)
                         lines = _CACHE_WAYS * _PAGE_BYTES // max(spacing, 512)
                         limits[inner] = min(limits[inner], max(lines, one.lanes))
         return limits

@@ -15,9 +15,8 @@ from twinstep.compiler.native.pool import pool_address
 from twinstep.compiler.native.sharing import MOST_CHUNKS, Job, PoolEmitter, emit_chunk, emit_clock
 from twinstep.compiler.native.target import Target, host
 
-_LITERAL = -1
 _HEADER_WORDS = 4
-_CALL_WORDS = 4
+_CALL_WORDS = 5
 
 
 class Address(NamedTuple):
@@ -40,11 +39,12 @@ class Call(NamedTuple):
     """A kernel over items `[0, items)`.
 
     With a `chunk`, it is called once for each that many items, on any of the pool's threads. The
-    calls are the same whatever the thread count.
+    calls are the same whatever the thread count. Among the arguments, an array stands for the
+    address of its data, and a kernel for that of its code.
     """
 
     kernel: Kernel
-    args: Sequence[int | Address]
+    args: Sequence[int | Address | NDArray[Any] | Kernel]
     items: int
     chunk: int = 0
     note: Note | None = None
@@ -59,22 +59,20 @@ class CallTable:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self.calls = tuple(calls)
-        self.is_threaded = any(0 < call.chunk < call.items for call in calls)
-        self._array_count = 1 + max(
-            (arg.array for call in calls for arg in call.args if isinstance(arg, Address)),
-            default=-1,
-        )
-        most_arguments = max((len(call.args) for call in calls), default=0)
-        words = [len(calls), most_arguments, self._array_count, id(np.ndarray)]
-        for call in calls:
-            if call.chunk and call.items > call.chunk * MOST_CHUNKS:
-                raise ValueError(f"{call.items} items make more than {MOST_CHUNKS} chunks")
-            chunk = call.chunk or max(call.items, 1)
-            words += (call.kernel.address, call.items, chunk, len(call.args))
-            for arg in call.args:
-                words += arg if isinstance(arg, Address) else (_LITERAL, arg)
+        self.is_threaded, self._array_count = False, 0
+        most_arguments, words = 0, [0] * _HEADER_WORDS
+        for kernel, args, items, chunk, _ in calls:
+            if chunk and items > chunk * MOST_CHUNKS:
+                raise ValueError(f"{items} items make more than {MOST_CHUNKS} chunks")
+            self.is_threaded |= 0 < chunk < items
+            most_arguments = max(most_arguments, len(args))
+            numbers, moved = _argument_words(args)
+            self._array_count = max(self._array_count, 1 + max(moved[1::2], default=-1))
+            words += (kernel.address, items, chunk or max(items, 1), len(args), len(moved))
+            words += numbers + moved
+        words[:_HEADER_WORDS] = len(calls), most_arguments, self._array_count, id(np.ndarray)
         self._words = np.array(words, np.int64)
-        self.address = self._words.ctypes.data
+        self.address = objects.data_address(self._words)
         self._drive = _driver()
 
     def run(self, arrays: Sequence[NDArray[Any]]) -> int:
@@ -101,6 +99,23 @@ class CallTable:
     @functools.cached_property
     def _notes(self) -> tuple[Note, ...]:
         return tuple(call.note or Note("kernel") for call in self.calls)
+
+
+def _argument_words(args: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """The numbers, and for each `Address` among them its position and the array to add to it."""
+    numbers = list(args)
+    moved: list[int] = []
+    for position, arg in enumerate(args):
+        if (kind := type(arg)) is int:
+            continue
+        if kind is Address:
+            moved += position, arg.array
+            numbers[position] = arg.offset
+        elif kind is Kernel:
+            numbers[position] = arg.address
+        elif kind is np.ndarray:
+            numbers[position] = objects.data_address(arg)
+    return numbers, moved
 
 
 @functools.cache
@@ -134,15 +149,18 @@ def driver_text(target: Target) -> str:
     arguments = f.emit("ptr", f"alloca i64, {most_arguments}, align 64")
     timed = f.compare("!=", times, Value("ptr", "null"))
     with f.loop(0, call_count, carried=[f.offset(table, "i64", _HEADER_WORDS)]) as call:
-        kernel, items, chunk, argument_count = _words(f, call.carried[0], _CALL_WORDS)
-        first_pair = f.offset(call.carried[0], "i64", _CALL_WORDS)
-        with f.loop(0, argument_count, carried=[first_pair]) as argument:
-            number, offset = _words(f, argument.carried[0], 2)
-            with f.when(f.compare("!=", number, _LITERAL), [offset]) as word:
-                word[0] = f.add(field(number, objects.ARRAY_DATA), offset)
-            f.store(word[0], f.offset(arguments, "i64", argument.index))
-            argument.carried = [f.offset(argument.carried[0], "i64", 2)]
-        call.carried = argument.carried
+        kernel, items, chunk, argument_count, moved_count = _words(f, call.carried[0], _CALL_WORDS)
+        numbers = f.offset(call.carried[0], "i64", _CALL_WORDS)
+        moved = f.offset(numbers, "i64", argument_count)
+        f.call(
+            "void", "llvm.memcpy", arguments, numbers, f.mul(argument_count, 8), constant("i1", 0)
+        )
+        with f.loop(0, moved_count, 2) as pair:
+            position, number = _words(f, f.offset(moved, "i64", pair.index), 2)
+            offset = f.load("i64", f.offset(numbers, "i64", position))
+            word = f.add(field(number, objects.ARRAY_DATA), offset)
+            f.store(word, f.offset(arguments, "i64", position))
+        call.carried = [f.offset(moved, "i64", moved_count)]
 
         with f.when(timed, [as_value(0)]) as began:
             began[0] = emit_clock(f)

@@ -8,6 +8,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twinstep.compiler.native.function import Function, Operand, Value, as_value
 from twinstep.compiler.native.loader import Kernel, load
@@ -27,6 +28,11 @@ def slot_offset(slot: MemberDescriptorType) -> int:
     """Return where instances keep one of their `__slots__`."""
     definition = ctypes.c_ssize_t.from_address(id(slot) + HEADER + 24).value
     return ctypes.c_ssize_t.from_address(definition + 16).value
+
+
+def data_address(array: NDArray[Any]) -> int:
+    """Return `array.ctypes.data`, in a fifth of the time."""
+    return ctypes.c_ssize_t.from_address(id(array) + ARRAY_DATA).value
 
 
 _dict_address = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object)(

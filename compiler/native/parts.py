@@ -6,11 +6,13 @@ kernel, and they stay in its own core's cache.
 
 from twinstep.compiler.native.function import Function, Operand, Value
 from twinstep.compiler.native.pool import thread_count
+from twinstep.framework.followed import as_one_step
 
 MOST_CHUNKS = 256  # Enough to balance many threads, and few enough to cost nothing.
 _MANY_ITEMS = 16  # With this many in a chunk, one more or less does not matter.
 
 
+@as_one_step
 def chunk_size(items: int, wanted: int) -> int:
     """The items in each of about `wanted` chunks, of which every thread gets equally many."""
     threads = thread_count()

@@ -206,7 +206,7 @@ def test_compiled_program_equals_interpreted(seed, monkeypatch):
     case = RandomProgram(seed)
     if seed % 3:  # This processor runs other processors' vector widths too, only slower.
         target = dataclasses.replace(host(), vector_bytes=16 if seed % 3 == 1 else 64)
-        monkeypatch.setattr("twinstep.compiler.plan.host", lambda: target)
+        monkeypatch.setattr("twinstep.compiler.blueprint.host", lambda: target)
     with numpy_only():
         expected = interpret(case.program, case.arrays)
     for thresholds in (contextlib.nullcontext(), stressed()):

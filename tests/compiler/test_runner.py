@@ -303,7 +303,7 @@ def test_kernels_compile_for_every_target(name, monkeypatch):
         return load(kernel, host())
 
     monkeypatch.setattr(lower, "_load", compile_too)
-    monkeypatch.setattr("twinstep.compiler.plan.host", lambda: target)
+    monkeypatch.setattr("twinstep.compiler.blueprint.host", lambda: target)
     inputs = chain_inputs(37, 45)
     results = run(chain, *inputs)  # This processor runs the other's tiling and vector widths.
     monkeypatch.undo()
