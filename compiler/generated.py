@@ -9,7 +9,9 @@ from typing import NamedTuple
 from twinstep.compiler.contraction import interface
 from twinstep.compiler.contraction.interface import Epilogue, Operand
 from twinstep.compiler.contraction.lower import lower_contraction
-from twinstep.compiler.contraction.planner import Panels
+from twinstep.compiler.contraction.planner import Panels, Planner
+from twinstep.compiler.contraction.addressing import permuted
+from twinstep.compiler.native.driver import Note
 from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import Access, Kind, Node, View
 from twinstep.compiler.launch import Argument, Launch, Pointer, describe
@@ -24,11 +26,12 @@ from twinstep.compiler.native.loader import Kernel, load
 from twinstep.compiler.native.parts import MOST_CHUNKS
 from twinstep.compiler.native.target import Target
 from twinstep.compiler.options import Options
-from twinstep.compiler.strides import Shape, strides_for
+from twinstep.compiler.strides import Shape, nest_shape, strides_for
 from twinstep.framework.dtypes import uint8
 
 _RANDOM_WORD_WORK = 40
 _LEAST_USES = 3
+_COPIES = (Kind.MAP, "copy"), (Kind.WRITE, "write")
 
 
 class _EpilogueCode(NamedTuple):
@@ -126,11 +129,29 @@ class Contractions:
         calls = lower_contraction(
             head.op, inputs, attrs, shape, epilogue, target, self._stressed, panels
         )
+        return self._launches(calls, note)
+
+    def transposing_copy(self, group: Group) -> list[Launch]:
+        """The calls of a group that only copies to another layout; none if a loop does as well."""
+        node, *others = group.nodes
+        if others or (node.kind, node.op) not in _COPIES:
+            return []
+        shape = nest_shape(group.cuts)
+        place = node.target or View.dense(node, shape).access()
+        source, result = _operand_over(node.operands[0], shape), _operand_over(place, shape)
+        if node.operands[0].node.kind is Kind.IOTA or 1 not in result.strides:
+            return []
+        order = sorted(range(len(shape)), key=lambda axis: result.strides[axis] == 1)
+        planner = Planner(self._target, self._stressed, None)
+        planner.try_transposing(permuted(source, order), permuted(result, order))
+        return list(self._launches(planner.calls, describe(group, {node})))
+
+    def _launches(self, calls: Sequence[interface.Call], note: Note) -> Iterator[Launch]:
         for call in calls:
             arguments = list(map(self._argument, call.arguments))
             chunk = -(-call.items // MOST_CHUNKS) if call.items > 1 else 0
             own = note._replace(flops=call.flops, bytes=note.bytes if call is calls[-1] else 0)
-            yield Launch(_load(call.kernel, target), arguments, call.items, chunk, own)
+            yield Launch(_load(call.kernel, self._target), arguments, call.items, chunk, own)
 
     def _argument(self, word: interface.Word) -> Argument:
         if isinstance(word, interface.Kernel):

@@ -44,7 +44,9 @@ def lower_graph(
     def lower(group: Group, stored: set[Node], in_place: bool) -> list[Step]:
         calls: Iterable[Launch | None] = [None]
         if group.is_loop:
-            calls = lower_loops(group, stored, in_place, target, options, on_one_core)
+            calls = (not in_place and contractions.transposing_copy(group)) or lower_loops(
+                group, stored, in_place, target, options, on_one_core
+            )
         elif group.head.kind is Kind.CONTRACTION:
             calls = contractions.lower(group, stored)
         elif group.head.kind is Kind.RANDOM:

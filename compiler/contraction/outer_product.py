@@ -10,7 +10,6 @@ from twinstep.compiler.contraction.strip import (
     Strip,
     call_pointer,
     entry,
-    round_down,
     store_sums,
     strip_function,
     tile_height,
@@ -31,7 +30,7 @@ def outer_product_ir(registers: Registers) -> str:
             with fn.when(fn.compare("==", tile.step, height)):
                 tiles, done = _Tiles(fn, registers, strip, tile.index, height), as_value(0)
                 for width in _widths(registers, height):
-                    stop = round_down(fn, vectors, width)
+                    stop = fn.sub(vectors, fn.binary("urem", fn.sub(vectors, done), width))
                     with fn.loop(done, stop, width) as across:
                         tiles.compute(across.index, width)
                     done = stop
@@ -77,7 +76,8 @@ def streaming_ir(registers: Registers) -> str:
 def _widths(registers: Registers, height: int) -> list[int]:
     """Tile widths in vectors, widest first. Low tiles span panels, to keep eight sums in flight."""
     widest = max(registers.panel_vectors, 8 // height)
-    return [width for width in (8, 4, 2, 1) if width <= widest]
+    spanning = [width for width in (8, 4) if registers.panel_vectors < width <= widest]
+    return [*spanning, *range(registers.panel_vectors, 0, -1)]
 
 
 class _Tiles:

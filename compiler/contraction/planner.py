@@ -56,7 +56,7 @@ _FAR_STEP_BYTES = 768
 _TALL = 5
 _BATCH_ROWS = 48
 _LEAST_SQUARE = 6
-_TRANSPOSED_ROWS = 32
+_TRANSPOSED_BYTES = 256  # of each column, at a time
 # Steps of a multiple of this reach only a few sets of the level 1 cache.
 CLASHING_BYTES = 512
 
@@ -106,14 +106,18 @@ class Planner:
         self, source: Operand, borders: Sequence[Border] | None = None, fill: float = 0
     ) -> Operand:
         """A row-major copy of a view, with a border of `fill`."""
-        rows = adjacent_axes(source)
-        if not borders and self._is_worth_transposing(source, rows):
-            result = temporary(source.shape, source.element)
-            self._transpose(source, Epilogue((), (result,)), rows, [len(source.shape) - 1])
-            return result
-        result, call = copied(source, borders, fill, self.target)
-        self.calls.append(call)
+        result = temporary(source.shape, source.element)
+        if borders or not self.try_transposing(source, result):
+            result, call = copied(source, borders, fill, self.target)
+            self.calls.append(call)
         return result
+
+    def try_transposing(self, source: Operand, result: Operand) -> bool:
+        """Copy by squares to a view with an adjacent last axis, if that pays. Tell if it did."""
+        rows = adjacent_axes(source, result)
+        if pays := self._is_worth_transposing(source, rows):
+            self._transpose(source, Epilogue((), (result,)), rows, [len(source.shape) - 1])
+        return pays
 
     @contextmanager
     def channels_last(self, epilogue: Epilogue, element: str) -> Iterator[Epilogue]:
@@ -150,11 +154,12 @@ class Planner:
             )
 
         registers, left = Registers.of(source.element, self.target), arranged(source)
-        step = left.strides[-1]
+        step, run = left.strides[-1], _TRANSPOSED_BYTES // max(4, ELEMENT_BYTES[source.element])
         method = Method(
             shared_kernel(transposing_ir, registers),
             Steps(step, 0, 0, step, _ALL_COLUMNS),
-            Limits(1, cost=4, columns=64, strip_rows=_TRANSPOSED_ROWS),
+            Limits(1, cost=4, columns=2 * run, strip_rows=run),
+            scatters_rows=True,
         )
         unread = permuted(left, [*range(len(batch)), -1])
         product = Product(left, unread, map_operands(epilogue, arranged), len(batch), len(rows))

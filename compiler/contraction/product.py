@@ -19,9 +19,11 @@ from twinstep.compiler.contraction.schedule import (
     plan_blocks,
 )
 from twinstep.compiler.contraction.strip import Registers
+from twinstep.compiler.native.function import ELEMENT_BYTES
 from twinstep.compiler.native.target import Target
 from twinstep.framework.followed import as_one_step
 
+_SET_BYTES = 2048  # Lines this far apart share two sets of the level 1 cache.
 _least = as_one_step(min)
 
 
@@ -76,6 +78,8 @@ class Method(NamedTuple):
     delegate: Word = 0
     # The type of the sums, if it is not that of the operands.
     result_element: str | None = None
+    # It stores one vector to each of many rows in turn.
+    scatters_rows: bool = False
 
     def limited(self, **limits: int) -> "Method":
         """The same method with some limits lowered."""
@@ -112,6 +116,8 @@ def driver_call(
     result = product.epilogue.writes[0]
     row_step = Axes.of(result, placement.rows).stride
     whole_vectors = result.strides[-1] == 1 and extents.columns % registers.grain == 0
+    if method.scatters_rows and (row_step or 0) * ELEMENT_BYTES[result.element] % _SET_BYTES == 0:
+        row_step = None  # The rows would evict one another, so they are gathered on the stack.
     finish: Sequence[Word]
     if product.epilogue.emit is None and whole_vectors and row_step is not None:
         schedule, finish = schedule._replace(sums_row_step=row_step, sums_size=0), [0]
