@@ -7,11 +7,10 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from twinstep.compiler.contraction import interface
+from twinstep.compiler.contraction.addressing import permuted
 from twinstep.compiler.contraction.interface import Epilogue, Operand
 from twinstep.compiler.contraction.lower import lower_contraction
 from twinstep.compiler.contraction.planner import Panels, Planner
-from twinstep.compiler.contraction.addressing import permuted
-from twinstep.compiler.native.driver import Note
 from twinstep.compiler.fusion import Group
 from twinstep.compiler.graph import Access, Kind, Node, View
 from twinstep.compiler.launch import Argument, Launch, Pointer, describe
@@ -21,6 +20,7 @@ from twinstep.compiler.loops.ir import Statement
 from twinstep.compiler.loops.lower import literal
 from twinstep.compiler.loops.tiling import HEAVY, cost, in_register_order
 from twinstep.compiler.maths import philox
+from twinstep.compiler.native.driver import Note
 from twinstep.compiler.native.function import Function, Value
 from twinstep.compiler.native.loader import Kernel, load
 from twinstep.compiler.native.parts import MOST_CHUNKS

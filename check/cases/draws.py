@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -27,7 +28,15 @@ def _filled(*row: float) -> Any:
     return np.tile(row, (_DRAWS, 1))
 
 
-define(
+_define = functools.partial(
+    define,
+    function=moments,
+    reference=lambda *args, **kwargs: [True, True],
+    order=0,
+    unknown="none",
+    without=["float16", "bfloat16", "float32", "ties", "special"],
+)
+_define(
     "moments",
     [
         call("rand", [_DRAWS], mean=1 / 2, variance=1 / 12),
@@ -40,12 +49,12 @@ define(
             call("multinomial", _filled(1.0, 0.0, 4.0, 5.0), *how, mean=2.3, variance=0.81)
             for how in ((1, False), (3, False), (5, True))
         ),
+    ],
+)
+_define(
+    "dropout_moments",
+    [
         call("dropout", _filled(1.0), 0.2, mean=1, variance=1 / 4),
         call("dropout", _filled(1.0), 0.2, mode="downscale_in_infer", mean=0.8, variance=0.16),
     ],
-    function=moments,
-    reference=lambda *args, **kwargs: [True, True],
-    order=0,
-    unknown="none",
-    without=["float16", "bfloat16", "float32", "ties", "special"],
 )

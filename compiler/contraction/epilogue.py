@@ -116,7 +116,9 @@ class _Cursor:
 def _epilogue_ir(structure: _Structure, emit: Emit | None) -> str:
     element, lanes, has_narrow_blocks, layouts, reads, writes = structure
     fn = Function(parameters=["ptr"] * 2 + ["i64"] * 7, returns="void")
-    _, sums, sums_row_step, batch, first_row, rows, first_column, columns, rows_ahead = fn.parameters
+    _, sums, sums_row_step, batch, first_row, rows, first_column, columns, rows_ahead = (
+        fn.parameters
+    )
     words = Reader(fn)
     cursors = [_Cursor(fn, layout, words, (batch, first_column, rows_ahead)) for layout in layouts]
     readers, writers = (

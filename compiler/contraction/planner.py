@@ -90,7 +90,10 @@ def _halves_keep_rows(product: Product, method: Method) -> bool:
     _, rows, columns, depth = product.extents
     if not method.pack or product.right_axes[2].stride != 1:
         return False
-    is_transposed = product.left_axes[1].strides[-1:] == (1,)
+    # A convolution's windows look transposed too, if the channels come first.
+    is_transposed = product.left_axes[1].strides[-1:] == (1,) and (
+        product.row_rank == 1 or depth >= rows
+    )
     is_tall = depth >= _TALL * (rows if rows >= _BATCH_ROWS else columns)
     return is_transposed or (is_tall and rows <= columns)
 

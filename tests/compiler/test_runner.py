@@ -244,6 +244,28 @@ def test_views_cost_no_kernel_and_elementwise_ops_join_the_product():
     np.testing.assert_allclose(run(layer, *arrays)[0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float16", "float32", "int64"])
+@pytest.mark.parametrize(
+    ("shape", "perm"),
+    [
+        ((67, 131), (1, 0)),
+        ((512, 35), (1, 0)),
+        ((3, 19, 7, 33), (0, 3, 1, 2)),
+        ((9, 2, 17, 8), (2, 1, 3, 0)),
+    ],
+)
+def test_copies_to_another_layout(shape, perm, dtype):
+    x = (normal(*shape) * 99 * (normal(*shape) > 0)).astype(dtype)
+
+    def copies(x, concat):
+        turned = x.transpose(perm)
+        return [turned, turned[..., ::-1], turned[1::2, ..., 1:], concat([turned, turned], -1)]
+
+    results = run(lambda x: copies(x, twinstep.concat), x)
+    for got, want in zip(results, copies(x, np.concatenate), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
 def test_cheap_values_are_recomputed_and_not_stored():
     def standardise(x):
         centred = x - x.mean(0)
@@ -266,11 +288,12 @@ def test_the_gradient_of_many_slices_takes_linear_memory():
     np.testing.assert_array_equal(run(squares, *arrays)[1], 2 * arrays[1])
 
 
-def test_an_embeddings_gradient_is_not_stored():
+@pytest.mark.parametrize("width", [9, 16, 37])
+def test_an_embeddings_gradient_is_not_stored(width):
     def step(ids, table):
         return table - with_gradients(lambda i, t: (t[i] * t[i]).sum())(ids, table)[1]
 
-    ids, table = np.array([[7, 4999, 7], [0, -1, 7]]), np.round(normal(5000, 16) * 8)
+    ids, table = np.array([[7, 4999, 7], [0, -1, 7]]), np.round(normal(5000, width) * 8)
     counts = np.bincount(ids.ravel() % 5000)[:, None]
     expected = table - 2 * counts * table
     update = plan(step, ids, table, overwrite={0: 1})
