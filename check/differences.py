@@ -21,6 +21,7 @@ _GROUPS = 8  # a model's many parameters share this many directions
 _NUDGES = (1e-3, 1e-2, 1e-1)
 _HUGE = 1e4
 _LINEARITY_TRIALS = 12
+_TIE_TRIALS = 8
 
 Direction = dict[int, Array]  # by the position of the input
 
@@ -157,8 +158,12 @@ class _Point:
             return None  # the slopes have no limit, as at the foot of a square root
         if not finite:
             return "it is not finite, although the slopes on both sides are"
-        verdict, detail = self.judge(labels, direction)
-        return f"{detail}, with ties kept" if verdict is Verdict.WRONG else None
+        # Kinks at two constants remain, and along one direction their bends may cancel by chance.
+        for _ in range(_TIE_TRIALS):
+            verdict, detail = self.judge(labels, self.keeping_ties(labels, rng))
+            if verdict is not Verdict.WRONG:
+                return None
+        return f"{detail}, with ties kept"
 
     def is_differentiable(self, labels: Sequence[str], rng: np.random.Generator) -> bool:
         """Tell whether the slope is linear in the direction, which at a tied median it is not."""

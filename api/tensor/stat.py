@@ -152,9 +152,13 @@ def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:
     if bins < 1 or not -math.inf < low <= high < math.inf:
         raise op_error(ValueError, op, f"cannot make {bins} bins from {low} to {high}")
     first, last = as_tensor(low, dtypes.float64), as_tensor(high, dtypes.float64)
-    if low == high == 0 and x._type.size != 0:
-        values = astype(snapshot(x, tracked=False), dtypes.float64)
-        first, last = reduction.min(values), reduction.max(values)
+    if low == high == 0:
+        values = flatten(astype(snapshot(x, tracked=False), dtypes.float64))
+        ends = [
+            op(values, axes=(0,), keepdim=False) for op in (reduce.reduce_min, reduce.reduce_max)
+        ]
+        is_empty = ends[0] > ends[1]  # which a Program may learn only when it runs
+        first, last = (ew.masked(~is_empty, end) for end in ends)
         first = required(first, last - first < math.inf, problem=f"the range of {op} is not finite")
     margin = astype(first == last, dtypes.float64)
     return linspace(first - margin, last + margin, bins + 1, dtypes.float64)

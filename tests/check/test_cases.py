@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import math
 
 import numpy as np
 import pytest
 
 import twinstep
 from twinstep.check import Report
-from twinstep.check.cases.case import TABLE, trait
+from twinstep.check.cases.case import TABLE, Case, Flavour, operands, trait
 from twinstep.check.cases.table import entries
 from twinstep.check.fuzz import random_subject
 from twinstep.check.lanes import COMPOSITE, DIFFERENCES, EXPECTED, SHAPE_RULES, Examination
@@ -186,3 +187,18 @@ def test_the_gradient_at_a_kink_must_be_finite(monkeypatch):
     failure = first_failure("hypot", [DIFFERENCES])
     assert failure.culprit.op == "hypot"
     assert "it is not finite" in failure.detail
+
+
+def test_kinks_at_two_constants_raise_no_alarm():
+    entry = TABLE["nn.functional.softshrink"]
+    form = max(entry.forms, key=lambda form: math.prod(operands(form)[0].shape))
+    for seed in range(150):
+        subject = Case(entry, form, Flavour("float32", "ties"), seed).subject(twinstep)
+        assert not Examination(subject, [DIFFERENCES]).failures, seed
+
+
+@pytest.mark.parametrize("name", ["histogram", "histogram_bin_edges"])
+def test_a_histogram_of_a_size_that_turns_out_empty(name):
+    for form in TABLE[name].forms:
+        case = Case(TABLE[name], form, Flavour("float32", twist="unknown sizes"), 0)
+        assert not Examination(case.subject(twinstep)).failures, case
