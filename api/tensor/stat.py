@@ -148,7 +148,8 @@ def bincount(
     return scatter_add(full(bins, 0, terms.dtype), index, terms, axis=0)
 
 
-def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:
+def _edges(x: Tensor, bins: int, low: float, high: float, room: float, op: str) -> Tensor:
+    """A range of a single number gets `room` on either side."""
     if bins < 1 or not -math.inf < low <= high < math.inf:
         raise op_error(ValueError, op, f"cannot make {bins} bins from {low} to {high}")
     first, last = as_tensor(low, dtypes.float64), as_tensor(high, dtypes.float64)
@@ -160,7 +161,7 @@ def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:
         is_empty = ends[0] > ends[1]  # which a Program may learn only when it runs
         first, last = (ew.masked(~is_empty, end) for end in ends)
         first = required(first, last - first < math.inf, problem=f"the range of {op} is not finite")
-    margin = astype(first == last, dtypes.float64)
+    margin = astype(first == last, dtypes.float64) * room
     return linspace(first - margin, last + margin, bins + 1, dtypes.float64)
 
 
@@ -168,8 +169,8 @@ def _edges(x: Tensor, bins: int, low: float, high: float, op: str) -> Tensor:
 def histogram_bin_edges(
     input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0, name: Name = None
 ) -> Tensor:
-    """Return the edges of the bins of `histogram`."""
-    return astype(_edges(input, bins, min, max, "histogram_bin_edges"), dtypes.default.float)
+    """Return the edges of equal bins from `min` to `max`, or, if both are 0, over the range."""
+    return astype(_edges(input, bins, min, max, 0.5, "histogram_bin_edges"), dtypes.default.float)
 
 
 @public
@@ -182,8 +183,12 @@ def histogram(
     density: bool = False,
     name: Name = None,
 ) -> Tensor:
-    """Count the elements in equal bins from `min` to `max`, or, if both are 0, over their range."""
-    edges, values = _edges(input, bins, min, max, "histogram"), astype(flatten(input), "float64")
+    """Count the elements in equal bins from `min` to `max`, or, if these tie, over their range."""
+    low, high = (0, 0) if min == max else (min, max)
+    edges, values = (
+        _edges(input, bins, low, high, 1, "histogram"),
+        astype(flatten(input), "float64"),
+    )
     terms = full(values._type.shape, 1, dtypes.int64) if weight is None else flatten(weight)
     terms = ew.masked((values >= edges[0]) & (values <= edges[-1]), terms)
     which = searchsorted(edges[1:-1], values, right=True)

@@ -37,7 +37,12 @@ _UNARY: list[tuple[str, Domain, str, Any]] = [
     ("signbit", real, "if", np.signbit),
     ("frexp", nonzero, "f", lambda x: [part * 1.0 for part in np.frexp(x)]),
     ("erfinv", unit, "f", _scipy("erfinv")),
-    ("lgamma gammaln", positive, "f", _scipy("gammaln")),
+    (
+        "lgamma gammaln",
+        positive,
+        "f",
+        lambda x: np.where(np.isinf(x), np.inf, _scipy("gammaln")(x)),
+    ),
     ("digamma", positive, "f", _scipy("digamma")),
     *((bessel, nonzero, "f", _scipy(bessel)) for bessel in ("i0", "i0e", "i1", "i1e")),
     ("real", real, "cf", np.real),

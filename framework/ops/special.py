@@ -17,6 +17,10 @@ from twinstep.framework.tensor import Tensor
 from twinstep.framework.types import TensorType
 
 
+def _lgamma(x: Array) -> Any:
+    return _scipy().gammaln(np.where(np.isinf(x), abs(x), x))  # SciPy keeps -inf, unlike C99.
+
+
 def _op(
     name: str, kinds: str, kernel: Rule, *grads: Rule | None, result: DType | None = None
 ) -> Op[Tensor]:
@@ -56,7 +60,7 @@ erfinv = _op(
     lambda x: _scipy().erfinv(x),
     lambda g, out: g * ew.exp(out * out) * (math.sqrt(math.pi) / 2),
 )
-lgamma = _op("lgamma", "f", lambda x: _scipy().gammaln(x), lambda g, x: g * polygamma(x, n=0))
+lgamma = _op("lgamma", "f", _lgamma, lambda g, x: g * polygamma(x, n=0))
 polygamma: Op[Tensor] = _op(
     "polygamma",
     "f",

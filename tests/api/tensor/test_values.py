@@ -234,3 +234,15 @@ def test_long_sorts_are_stable_among_ties_and_near_ties(choices):
     for axis, descending in [(0, False), (1, False), (0, True)]:
         expected = (-ranks if descending else ranks).argsort(axis, kind="stable")
         assert ts.argsort(x, axis, descending).tolist() == expected.tolist()
+
+
+def test_histograms_of_a_range_that_is_one_number():
+    same, spread = ts.to_tensor([2.0, 2.0]), ts.to_tensor([2.2, 3.0, 3.9])
+    assert ts.histogram_bin_edges(same, 2).tolist() == [1.5, 2, 2.5]
+    assert ts.histogram_bin_edges(spread, 2, 3, 3).tolist() == [2.5, 3, 3.5]
+    assert ts.histogram(same, 2, density=True).tolist() == [0, 1]
+    assert ts.histogram(spread, 2, 3, 3).tolist() == [2, 1]
+
+
+def test_lgamma_of_either_infinity_is_positive():
+    assert ts.lgamma(ts.to_tensor([np.inf, -np.inf])).tolist() == [np.inf, np.inf]
