@@ -40,6 +40,7 @@ def paddle_tasks(names: Sequence[str], seed: int) -> list[Task]:
         dtype, style, twist = case.flavour
         usual = dtype in ("float32", "float64") or (dtype, style) == ("int64", "plain")
         usual &= not case.entry.name.startswith(INNER)
+        usual &= "bfloat16" not in str(case)  # Paddle exchanges no such arrays with NumPy.
         return usual and not twist and style != "offset" and case.form.raises is None
 
     return [task for task in table_tasks(names, seed, full=True) if wanted(task.case())]
@@ -171,6 +172,7 @@ def reproduction(task: Task, failure: Failure) -> str:
     given = [f"lambda {', '.join(names)}: {callee}({arguments})"]
     given += [*map(literal, _arguments(case, reference)), *["prim=True"] * (failure.lane == "prim")]
     lines = [
+        "paddle.disable_signal_handler()  # It can hang on a damaged heap.",
         f"outputs, grads = {runner.__name__}(",
         "    paddle,",
         *(f"    {x}," for x in given),
