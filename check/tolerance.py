@@ -29,6 +29,7 @@ LIMITS = {
 }
 _MARGIN = 8  # a lane may err this many times more than what was measured
 _SAMPLES = 8
+_MORE_SAMPLES = 64
 _GRID_ULPS = 4
 # The primitives that combine many terms, in an order that each back end chooses.
 _ACCUMULATING = frozenset({
@@ -136,6 +137,7 @@ class Tolerance:
     def __init__(self, trace: Trace, eager: Results, stable: bool) -> None:
         self.trace, self.eager, self.stable = trace, eager, stable
         self.widened = Widened(trace.program, trace.arrays)
+        self._noises: dict[int, Results] = {}
 
     @functools.cached_property
     def exact(self) -> Results:
@@ -149,12 +151,12 @@ class Tolerance:
             for label, own in self.eager.items()
         }
 
-    def _spread(self, run: Widened, ulps: float, throughout: bool) -> Results:
+    def _spread(self, run: Widened, ulps: float, throughout: bool, samples: int) -> Results:
         """Return how far results move when the inputs, or all values, are rounded at random."""
         rng = np.random.default_rng(0)
         spread = {label: np.zeros(own.shape) for label, own in self.eager.items()}
         centre = None
-        for sample in range(_SAMPLES + 1):
+        for sample in range(samples + 1):
             execute: Execute = run
             arrays = list(map(widen, self.trace.arrays))
             if sample:
@@ -174,12 +176,13 @@ class Tolerance:
 
     @functools.cached_property
     def _conditioning(self) -> Results:
-        return self._spread(self.widened, 4 * _GRID_ULPS, throughout=False)
+        return self._spread(self.widened, 4 * _GRID_ULPS, throughout=False, samples=_SAMPLES)
 
-    @functools.cached_property
-    def _noise(self) -> Results:
-        primitives = Widened(decompose(self.trace.program), self.trace.arrays)
-        return self._spread(primitives, _GRID_ULPS, throughout=True)
+    def _noise(self, samples: int) -> Results:
+        if samples not in self._noises:
+            primitives = Widened(decompose(self.trace.program), self.trace.arrays)
+            self._noises[samples] = self._spread(primitives, _GRID_ULPS, True, samples)
+        return self._noises[samples]
 
     @functools.cached_property
     def _cap(self) -> float:
@@ -199,12 +202,20 @@ class Tolerance:
         """Compare shape, then dtype, then values."""
         if (found := type_mismatch(label, got, want)) or got.tobytes() == want.tobytes():
             return found
-        dtype = as_dtype(want.dtype)
-        allowed = base_allowance(want, dtype)
+        allowed = base_allowance(want, as_dtype(want.dtype))
         if worst_element(label, got, want, allowed) is None:
             return None
+        found = worst_element(label, got, want, allowed + self._explained(label, _SAMPLES))
+        # Terms that cancel often do so exactly on a grid, so a few samples may all show no error.
+        if found and distance(got, want).max() <= self._limit(label):
+            return worst_element(label, got, want, allowed + self._explained(label, _MORE_SAMPLES))
+        return found
+
+    def _explained(self, label: str, samples: int) -> Array:
+        """Return the error that rounding explains, for each element."""
+        dtype = as_dtype(self.eager[label].dtype)
         own_error = distance(self.eager[label], self._rounded(label))
-        measured = np.maximum(own_error, _largest(own_error)) + self._noise[label]
+        measured = np.maximum(own_error, _largest(own_error)) + self._noise(samples)[label]
         if epsilon(dtype) == epsilon(dtypes.float64):  # there is no wider run to measure against
             scale = max((_largest(x) for x in self.trace.arrays if is_inexact(x)), default=1.0)
             measured += _MARGIN * epsilon(dtype) * min(scale, 1.0)
@@ -212,7 +223,7 @@ class Tolerance:
         if self.stable and dtype.differentiable:
             capped = np.minimum(measured, self._limit(label) + _MARGIN * self._conditioning[label])
             measured = np.where(np.isinf(own_error), np.inf, capped)
-        return worst_element(label, got, want, allowed + measured)
+        return np.asarray(measured)
 
     def inaccuracy(self) -> Mismatch | None:
         """Return eager's first result whose own error is past the cap."""

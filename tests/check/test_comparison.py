@@ -10,6 +10,8 @@ import twinstep
 from twinstep import nn
 from twinstep.autograd import PyLayer
 from twinstep.check import InconsistencyError, assert_consistent, compare
+from twinstep.check.fuzz import random_subject
+from twinstep.check.lanes import Examination
 from twinstep.framework.registry import Op
 from twinstep.nn import functional as F
 
@@ -226,3 +228,8 @@ def test_a_tie_with_a_detached_copy_is_no_alarm_and_hides_no_fault(tied):
     assert_consistent(lambda x: tied(x.tanh()), X)
     wrong = Op("wrong", lambda x: x, np.sin, lambda g, x: g * x.cos() * 1.01)
     assert compare(lambda x: tied(x.tanh()) + wrong(x), X).culprit.op == "wrong"
+
+
+def test_terms_that_cancel_exactly_in_most_roundings_raise_no_alarm():
+    # It squares logsumexp(log_softmax(x)), which is 0 or one rounding error.
+    assert not Examination(random_subject(31, 8186)).failures
