@@ -50,7 +50,7 @@ _FEW_ROWS = 8
 # Up to this many rows, fetching the right operand takes a good part of the time.
 _STREAMING_ROWS = 64
 _THIN_ROWS = 16  # Up to this many, it does so even if the left operand is transposed.
-_STREAMING_DEPTH_PER_ROW = 6
+_STREAMING_BYTES_PER_ROW = 384  # of the packed panel, which must stay in the level 1 cache
 _SHALLOW_DEPTH = 64
 _FAR_STEP_BYTES = 768
 _TALL = 5
@@ -75,7 +75,8 @@ def _for_transposed_left(method: Method, depth: Axes, registers: Registers, colu
 
 def _streaming(method: Method, registers: Registers, rows: int) -> Method:
     """The fewer the rows, the more memory sets the pace, and it is faster in a few long runs."""
-    depth = min(PACKED_DEPTH, max(_SHALLOW_DEPTH, rows * _STREAMING_DEPTH_PER_ROW))
+    step_bytes = registers.panel * ELEMENT_BYTES[registers.element]
+    depth = min(PACKED_DEPTH, max(_SHALLOW_DEPTH, rows * _STREAMING_BYTES_PER_ROW // step_bytes))
     limits = method.limits._replace(depth=depth, streams=True)
     strip = shared_kernel(streaming_ir, registers)
     return method._replace(strip=strip, delegate=method.strip, limits=limits)
