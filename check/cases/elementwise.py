@@ -22,6 +22,7 @@ from twinstep.check.cases.values import Domain, counts, nonzero, positive, real,
 from twinstep.framework import dtypes
 
 _EXTREMES = np.array([np.nan, np.inf, -np.inf, 2.0**63, -(2.0**63), 3e9, -300.5, 7e4, 1e-7, 1e-40])
+_LIMITS = [sign * 2.0**bits for bits in (31, 32, 63) for sign in (1, -1)]
 ERF = np.vectorize(math.erf, otypes=[float])
 
 _UNARY: list[tuple[str, Domain, str, Any]] = [
@@ -111,6 +112,26 @@ define(
     reference=np.power,
     without=["uint8"],
 )
+
+
+def wrapping_pow(m: Any, x: Any, y: Any) -> Any:
+    """Raise integers to powers that use the exponent's highest bit."""
+    return m.pow(x, y)
+
+
+define(
+    "wrapping_pow",
+    [
+        call(np.arange(19).astype(dtype), np.full(19, exponent, dtype))
+        for dtype in ("uint8", "int8", "int32", "int64")
+        for top in [np.iinfo(dtype).max]
+        for exponent in (top, top // 2 + 1)
+    ],
+    kinds="i",
+    function=wrapping_pow,
+    reference=np.power,
+    without=["uint8", "int8", "int16", "int32", "large"],
+)
 define(
     "round",
     each_shape(real, {}, {"decimals": 1}, shapes=FEW_SHAPES),
@@ -167,6 +188,8 @@ define(
     [
         *(call(T(shape), to.name) for to in dtypes.ALL for shape in ((), (0, 2), (19,))),
         *(call(_EXTREMES.astype(wide), to.name) for to in dtypes.ALL for wide in ("f4", "f8")),
+        # Each on its own, since one extreme lane sends a whole vector down the careful path.
+        *(call(np.full(17, x, wide), "int64") for x in _LIMITS for wide in ("f4", "f8")),
     ],
     kinds="bifc",
     unknown="all",

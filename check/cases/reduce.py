@@ -69,9 +69,10 @@ _SHORT = [
     form for form in reductions() if form.args[0].shape not in _LONG
 ]  # long products overflow
 _WITH_ZEROS = call(T((19, 3), sparse), axis=1)
+_EACH_COUNT_OF_ZEROS = call(T((6, 5), lambda rng, shape: np.triu(real(rng, shape))), axis=1)
 define(
     "prod",
-    [*_SHORT, _WITH_ZEROS],
+    [*_SHORT, _WITH_ZEROS, _EACH_COUNT_OF_ZEROS],
     kinds="ifc",
     reference=by_numpy(np.prod),
     order=3,  # only then do three zeros in a row count
