@@ -56,7 +56,7 @@ functional(
             list(shape[-count:]),
             **dict.fromkeys(given, T((int(np.prod(shape[-count:])),))),
         )
-        for shape, count in _ROWS
+        for shape, count in [*_ROWS, ((5,), 1)]
         for given in ((), ("weight", "bias"), ("bias",))
     ],
     reference=_layer_norm,

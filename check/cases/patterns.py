@@ -108,6 +108,7 @@ define(
             call(T((6, 6, 3)), [(*[_ALL] * axis, slice(*span)) for span in spans[::order]])
             for spans, axis, order in itertools.product(_SPANS, (0, 1), (1, -1))
         ),
+        *(call(T((1, 6)), [(_ALL, slice(*span)) for span in spans]) for spans in _SPANS),
         call(T((6, 5)), [slice(2), (_ALL, slice(2)), (slice(1, 3), slice(2, 4)), _ALL]),
         call(T((6, 5)), [slice(0, None, 2), slice(1, None, 2), slice(3, 0, -1), 5]),
     ],
