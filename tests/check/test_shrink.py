@@ -65,8 +65,8 @@ def fails_again(report, path):
 )
 def test_one_wrong_op_in_a_long_model(faults, tmp_path, name, op, lane):
     def model(x):
-        for layer in range(20):
-            x = x + (faults[name](x) if layer == 13 else x).tanh() * 0.1
+        for layer in range(170):
+            x = x + (faults[name](x) if layer == 113 else x).tanh() * 0.01
         return x
 
     report = compare(model, X)
