@@ -184,11 +184,9 @@ def histogram(
     name: Name = None,
 ) -> Tensor:
     """Count the elements in equal bins from `min` to `max`, or, if these tie, over their range."""
-    low, high = (0, 0) if min == max else (min, max)
-    edges, values = (
-        _edges(input, bins, low, high, 1, "histogram"),
-        astype(flatten(input), "float64"),
-    )
+    low, high = (0, 0) if min == max and math.isfinite(min) else (min, max)
+    edges = _edges(input, bins, low, high, 1, "histogram")
+    values = astype(flatten(input), "float64")
     terms = full(values._type.shape, 1, dtypes.int64) if weight is None else flatten(weight)
     terms = ew.masked((values >= edges[0]) & (values <= edges[-1]), terms)
     which = searchsorted(edges[1:-1], values, right=True)

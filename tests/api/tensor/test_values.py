@@ -198,6 +198,7 @@ X = np.ones((2, 3), np.float32)
         (TypeError, "exp: x must be a Tensor", lambda x: ts.exp(None)),
         (ValueError, "between 0 and 1", lambda x: x.quantile(-x[0, 0])),
         (ValueError, "not finite", lambda x: ts.histogram(x / 0)),
+        (ValueError, "cannot make", lambda x: ts.histogram(x, 2, np.inf, np.inf)),
         (TypeError, "concat", lambda x: ts.concat([x, x.astype("float64")])),
         (TypeError, "write 'axis'", lambda x: x.max(dim=1)),
         (TypeError, "not both", lambda x: x.sum(axis=0, dim=1)),
