@@ -21,6 +21,7 @@ from twinstep.compiler.contraction.copying import Border
 from twinstep.compiler.contraction.interface import Emit, Epilogue, Operand
 from twinstep.compiler.contraction.planner import CLASHING_BYTES, Planner
 from twinstep.compiler.contraction.product import Product, map_operands
+from twinstep.compiler.contraction.schedule import ceil_div
 from twinstep.compiler.native.function import ELEMENT_BYTES, Function, Value
 from twinstep.framework.ops.shape import inverse
 from twinstep.framework.ops.sliding import Slide, first_real_taps, slid_shape
@@ -267,7 +268,7 @@ def _axis_phases(size: int, taps: int, stride: int, before: int, dilation: int) 
         last_tap = next(seeing, -1)
         place = (first + before - last_tap * dilation) // stride
         chosen = range(last_tap, -1, -(stride // common))
-        positions = _Positions(first, stride, -((first - size) // stride))
+        positions = _Positions(first, stride, ceil_div(size - first, stride))
         phases.append(_AxisPhase(positions, chosen, place, dilation // common))
     return phases
 
